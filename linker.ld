@@ -1,0 +1,43 @@
+/* The firmware is linked where its page tables put it, whatever address it was loaded at.
+   The boot stub reaches everything relative to the PC until those tables are on. */
+
+ENTRY(_start)
+
+SECTIONS
+{
+    . = 0xffff000000000000; /* hw::memory::IMAGE */
+    __image_start = .;
+
+    .text : { KEEP(*(.text.head)) __head_end = .; *(.text .text.*) }
+
+    /* Mapped a second time for kernels, so it shares no page with the harness. */
+    .kernels : ALIGN(4096) {
+        __kernels_start = .;
+        KEEP(*(.kernels.first))
+        *(.kernels)
+        __kernels_end = .;
+    }
+
+    .rodata : ALIGN(4096) { __rodata_start = .; *(.rodata .rodata.*) *(.got) }
+    .data : ALIGN(4096) { __data_start = .; *(.data .data.*) __data_end = .; }
+
+    /* Page-aligned, so that invalidating it by line never drops a byte of .data. */
+    .bss (NOLOAD) : ALIGN(4096) {
+        __bss_start = .;
+        *(.bss.heap .bss.tables)
+        __variables_start = .;
+        *(.bss .bss.*)
+        __variables_end = .;
+        . = ALIGN(4096);
+        __stack_guard = .;
+        . += 4096 + 32K; /* hw::memory::STACK_SIZE */
+        __image_end = .;
+    }
+
+    __image_size = __image_end - __image_start;
+
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr .comment) }
+}
+
+ASSERT(_start == __image_start, "the Image header must come first")
+ASSERT(__head_end - __image_start <= 4096, "the boot stub must fit the one page that is identity-mapped")

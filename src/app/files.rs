@@ -1,0 +1,121 @@
+//! What reading and writing each file of the pmc tree does.
+
+use super::system::System;
+use alloc::{format, vec::Vec};
+use baremeter_firmware::{
+    bad,
+    event::{CPU_CYCLES, Event, PMC_NAMES, TABLE},
+    input::{BadInput, number},
+    pmc::{
+        Control, Rdpmc,
+        tree::{CoreEntry, File, Tree},
+    },
+    pmu::Counter,
+    reading::Status,
+};
+
+pub struct Files {
+    pub tree: Tree,
+    policy: Rdpmc,
+}
+
+/// Why the core cannot count `event`, if it cannot.
+fn countable(system: &System, core: usize, event: Event) -> Result<(), BadInput> {
+    match system.identity(core)?.support.offer(event) {
+        (Status::Counted | Status::Estimated, _) => Ok(()),
+        (status, why) => Err(bad!("{event} is {status} ({why})")),
+    }
+}
+
+fn print_count(count: Option<u64>) -> Result<(), BadInput> {
+    let count = count.ok_or_else(|| {
+        bad!("overflowed: the 32-bit counter wrapped within one kernel; write it to start again")
+    })?;
+    say!("{count:#018x}");
+    Ok(())
+}
+
+impl Files {
+    pub fn new(system: &System) -> Self {
+        let cores = system.online().map(|core| CoreEntry {
+            number: core.record.number,
+            cpu: core.record.cpu.clone(),
+            counters: core.support.pmu.all_counters().collect(),
+        });
+        Self { tree: Tree::new(cores.collect()), policy: Rdpmc::InWindow }
+    }
+
+    pub fn read(&self, system: &mut System, path: &str) -> Result<(), BadInput> {
+        match self.tree.file(path)? {
+            File::Description(core) => {
+                let names = TABLE.iter().map(|info| (info.name, info.event)).chain(PMC_NAMES.iter().copied());
+                names
+                    .filter(|&(_, event)| countable(system, core, event).is_ok())
+                    .for_each(|(name, _)| say!("{name}"));
+            }
+            File::Count(core, counter) => {
+                print_count(system.dispatcher.on(core, |local| local.bank.count(counter)))?
+            }
+            File::Control(core, counter) => {
+                let settings = system.dispatcher.on(core, |local| local.bank.settings(counter));
+                settings.commands().for_each(|command| say!("{command}"));
+            }
+            File::Rdpmc => say!("{}", self.policy),
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, system: &mut System, path: &str, text: &str) -> Result<(), BadInput> {
+        match self.tree.file(path)? {
+            File::Description(_) => return Err(bad!("{path} is read-only")),
+            File::Count(core, counter) => {
+                let count = number(text)?;
+                system.dispatcher.on(core, |local| local.bank.set_count(counter, count));
+            }
+            File::Control(core, counter) => {
+                let control = text.parse()?;
+                match (control, counter) {
+                    (Control::Set(CPU_CYCLES) | Control::Enable(true), Counter::CYCLES) => {
+                        countable(system, core, CPU_CYCLES)?
+                    }
+                    (Control::Set(_), Counter::CYCLES) => return Err(bad!("ctr31 counts only CPU_CYCLES")),
+                    (Control::Set(event), _) => countable(system, core, event)?,
+                    _ => {}
+                }
+                system.dispatcher.on(core, |local| local.bank.control(counter, control));
+            }
+            File::Rdpmc => {
+                let policy = text.parse()?;
+                for core in system.online().map(|core| core.record.number).collect::<Vec<_>>() {
+                    system.dispatcher.on(core, |local| local.bank.set_policy(policy));
+                }
+                self.policy = policy;
+            }
+        }
+        Ok(())
+    }
+
+    fn counter(&self, path: &str) -> Result<(usize, Counter), BadInput> {
+        match self.tree.file(path)? {
+            File::Count(core, counter) => Ok((core, counter)),
+            _ => Err(bad!("{path} is not a counter; name a file such as /dev/core0000/ctr00")),
+        }
+    }
+
+    pub fn set_window(&self, system: &mut System, path: &str, open: bool) -> Result<(), BadInput> {
+        let (core, counter) = self.counter(path)?;
+        system.dispatcher.on(core, |local| local.bank.set_window(counter, open));
+        Ok(())
+    }
+
+    pub fn user_read(&self, system: &mut System, path: &str) -> Result<(), BadInput> {
+        let (core, counter) = self.counter(path)?;
+        let read = system.dispatcher.on(core, |local| {
+            let register = local
+                .user_read(counter, &mut system.memory)
+                .map_err(|failure| BadInput(format!("{failure}")))?;
+            Ok(register.map(|register| local.bank.widen(counter, register)))
+        });
+        read?.map_or_else(|| Ok(say!("denied")), print_count)
+    }
+}

@@ -1,0 +1,41 @@
+//! The firmware's behaviour: start-up, measuring, and the console. Safe Rust over `hw`.
+
+/// Prints a line on the console.
+macro_rules! say {
+    ($($text:tt)*) => { $crate::hw::uart::line(format_args!($($text)*)) };
+}
+
+mod bench;
+mod files;
+mod local;
+mod log;
+mod measure;
+mod shell;
+mod system;
+
+use crate::hw::{exit, memory::Memory, uart};
+use baremeter_firmware::{
+    board::{self, Board, Options, fdt::Fdt},
+    upload::Receiver,
+    wire::BANNER,
+};
+use core::fmt::Display;
+pub use system::other_core_main;
+
+fn or_stop<T>(result: Result<T, impl Display>) -> T {
+    result.unwrap_or_else(|error| exit::fatal(format_args!("{error}")))
+}
+
+pub fn boot_core_main(mut memory: Memory, entry_level: u8) -> ! {
+    let tree = or_stop(Fdt::new(memory.tree()));
+    let options = Options::of(tree);
+    exit::allow_semihosting(options.semihosting);
+    uart::open(or_stop(board::console(tree, &options)), &mut memory);
+    say!("\r\n{BANNER} (version {})", env!("CARGO_PKG_VERSION"));
+    options.errors.iter().for_each(|error| say!("ignored: {error}"));
+
+    let board = or_stop(Board::new(tree));
+    let upload = Receiver::new(or_stop(memory.claim(&board)));
+    let system = or_stop(system::System::start(&board, memory, entry_level));
+    shell::Shell::new(system, upload).serve(!options.no_autorun)
+}

@@ -1,0 +1,137 @@
+//! All the cores. The boot core serves the console and gives the others one job at a time.
+
+use super::local::{Identity, Local};
+use crate::hw::{
+    cores::{self, Mailbox, Psci},
+    cpu::{self, Clock},
+    memory::{self, Memory},
+};
+use alloc::{format, string::String, vec::Vec};
+use baremeter_firmware::{
+    bad,
+    board::{Board, MAX_CORES},
+    input::BadInput,
+    request::Cores,
+    support::Source,
+};
+use core::sync::atomic::{AtomicBool, Ordering};
+
+/// A core's state, or why it has none.
+type State = Result<Local, String>;
+
+static MAILBOXES: [Mailbox<State>; MAX_CORES] = [const { Mailbox::new() }; MAX_CORES];
+static ARRIVED: [AtomicBool; MAX_CORES] = [const { AtomicBool::new(false) }; MAX_CORES];
+
+const START_SECONDS: u64 = 5;
+/// The boot core polls the UART when it wakes: often enough for an 8-byte FIFO at 1.5 Mbaud.
+const BOOT_CORE_HERTZ: u64 = 50_000;
+/// The others wake only to carry their 32-bit counters.
+const OTHER_CORE_HERTZ: u64 = 100;
+
+pub fn other_core_main(number: usize, entry_level: u8) -> ! {
+    memory::enter_kernel_space();
+    let clock = Clock::start(OTHER_CORE_HERTZ);
+    let mut state = Local::new(entry_level);
+    ARRIVED[number].store(true, Ordering::Release);
+    cores::wake_all();
+    loop {
+        MAILBOXES[number].serve(&mut state);
+        carry(&mut state);
+        clock.nap();
+    }
+}
+
+fn carry(state: &mut State) {
+    if let Ok(local) = state {
+        local.bank.carry();
+    }
+}
+
+/// The boot core's way to reach any core.
+pub struct Dispatcher {
+    own_number: usize,
+    own: State,
+    clock: Clock,
+}
+
+impl Dispatcher {
+    fn with_state<R: Send>(&mut self, core: usize, work: impl FnOnce(&mut State) -> R + Send) -> R {
+        if core == self.own_number {
+            return work(&mut self.own);
+        }
+        MAILBOXES[core].call(self.clock, || carry(&mut self.own), work)
+    }
+
+    /// Runs `work` on a core that has an [`Identity`], and waits for it.
+    pub fn on<R: Send>(&mut self, core: usize, work: impl FnOnce(&mut Local) -> R + Send) -> R {
+        self.with_state(core, |state| work(state.as_mut().expect("the core is online")))
+    }
+
+    /// Passes a moment with nothing to do.
+    pub fn idle(&mut self) {
+        carry(&mut self.own);
+        self.clock.nap();
+    }
+}
+
+pub struct System {
+    /// By core number: each core's identity, or why it is offline.
+    pub cores: Vec<Result<Identity, String>>,
+    pub dispatcher: Dispatcher,
+    pub memory: Memory,
+    pub psci: Psci,
+}
+
+impl System {
+    /// Starts and checks every core. It fails only if none can measure.
+    pub fn start(board: &Board, mut memory: Memory, entry_level: u8) -> Result<Self, String> {
+        let own_number = board.cpus.iter().position(|cpu| cpu.mpidr == cpu::affinity());
+        let own_number = own_number
+            .ok_or_else(|| format!("the device tree has no core with MPIDR {:#x}", cpu::affinity()))?;
+        let clock = Clock::start(BOOT_CORE_HERTZ);
+        let mut dispatcher = Dispatcher { own_number, own: Local::new(entry_level), clock };
+        let psci = Psci::new(board.psci, entry_level);
+        let bring_up = |(number, cpu): (usize, &_)| {
+            if number != own_number {
+                cores::start(number, *cpu, psci, &mut memory).map_err(|error| format!("{error}"))?;
+                if !clock.wait_for(START_SECONDS, || ARRIVED[number].load(Ordering::Acquire)) {
+                    return Err(format!("it did not start within {START_SECONDS} seconds"));
+                }
+            }
+            dispatcher.with_state(number, |state| {
+                let local = state.as_mut().map_err(|why| why.clone())?;
+                local.identify(number, board, &mut memory).map_err(|failure| format!("{failure}"))
+            })
+        };
+        let cores: Vec<_> = board.cpus.iter().enumerate().map(bring_up).collect();
+        match &cores[own_number] {
+            Err(why) if cores.iter().all(Result::is_err) => Err(why.clone()),
+            _ => Ok(Self { cores, dispatcher, memory, psci }),
+        }
+    }
+
+    pub fn online(&self) -> impl Iterator<Item = &Identity> {
+        self.cores.iter().flatten()
+    }
+
+    /// It is hardware only if every core is.
+    pub fn source(&self) -> Source {
+        self.online().map(|core| core.support.source()).max().expect("a core is online")
+    }
+
+    pub fn identity(&self, core: usize) -> Result<&Identity, BadInput> {
+        let found = self
+            .cores
+            .get(core)
+            .ok_or_else(|| bad!("no core {core}: the last is core {}", self.cores.len() - 1))?;
+        found.as_ref().map_err(|why| bad!("core {core} is offline: {why}"))
+    }
+
+    /// The numbers of the chosen cores. "All" are those that are online.
+    pub fn select(&self, cores: Cores) -> Result<Vec<usize>, BadInput> {
+        match cores {
+            Cores::One(core) => self.identity(core).map(|_| alloc::vec![core]),
+            Cores::All => Ok(self.online().map(|core| core.record.number).collect()),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What the device tree says of the board: RAM, reservations, cores and the console.
+//! Touches no hardware, and gives an error, never a panic, for any tree.
+
+pub mod fdt;
+pub mod options;
+mod uart;
+
+use crate::{event::Event, support::Announcement};
+use alloc::{string::String, vec::Vec};
+use core::ops::Range;
+use fdt::{Fdt, Node};
+pub use options::Options;
+pub use uart::*;
+
+/// The most cores that the firmware has stacks for.
+pub const MAX_CORES: usize = 48;
+/// The affinity fields of MPIDR_EL1. Together they name a core; Aff0 alone does not.
+pub const AFFINITY: u64 = 0xff_00ff_ffff;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the console {path} {problem}; name one with the boot argument baremeter.console=KIND,ADDRESS")]
+    Console { path: String, problem: &'static str },
+    #[error("the device tree lists {0} cores; baremeter takes from 1 to {MAX_CORES}")]
+    Cores(usize),
+}
+
+/// The instruction that reaches PSCI firmware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conduit {
+    Hvc,
+    Smc,
+}
+
+/// How a core is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Psci,
+    /// It waits for an entry point to be written to this physical address.
+    SpinTable(u64),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cpu {
+    pub mpidr: u64,
+    pub start: Start,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Board {
+    pub ram: Vec<Range<u64>>,
+    /// `/memreserve/`, `/reserved-memory` and the initrd.
+    pub reserved: Vec<Range<u64>>,
+    /// In the tree's order, which gives each core its number.
+    pub cpus: Vec<Cpu>,
+    pub psci: Option<Conduit>,
+    pub model: Option<Announcement>,
+    /// It is one of Arm's simulators, which can count cache events without being silicon.
+    pub simulator: bool,
+}
+
+/// The console that the boot arguments name, or else the tree.
+pub fn console(fdt: Fdt, options: &Options) -> Result<Uart, Error> {
+    options.console.map_or_else(|| Uart::from_stdout_path(fdt), Ok)
+}
+
+impl Board {
+    pub fn new(fdt: Fdt) -> Result<Self, Error> {
+        let root = fdt.root();
+        let chosen = root.child("chosen");
+        let memory = root.children().filter(|node| node.text("device_type") == Some("memory"));
+        let carve_outs =
+            root.child("reserved-memory").into_iter().flat_map(|parent| ranges(parent.children(), parent));
+        let initrd = chosen
+            .and_then(|node| Some(node.number("linux,initrd-start")?..node.number("linux,initrd-end")?));
+        let cpus = root.child("cpus").map(cpus).unwrap_or_default();
+        if !(1..=MAX_CORES).contains(&cpus.len()) {
+            return Err(Error::Cores(cpus.len()));
+        }
+        let psci = root.child("psci").or_else(|| root.child("firmware")?.child("psci"));
+        Ok(Self {
+            ram: ranges(memory, root).collect(),
+            reserved: fdt.reservations().chain(carve_outs).chain(initrd).collect(),
+            cpus,
+            psci: match psci.filter(|node| node.is_enabled()).and_then(|node| node.text("method")) {
+                Some("hvc") => Some(Conduit::Hvc),
+                Some("smc") => Some(Conduit::Smc),
+                _ => None,
+            },
+            model: chosen.and_then(announcement),
+            simulator: root
+                .texts("compatible")
+                .any(|name| ["arm,fvp", "arm,foundation", "arm,rtsm"].iter().any(|s| name.starts_with(s))),
+        })
+    }
+}
+
+/// The `reg` entries of the enabled `nodes`, less the empty ones that boot loaders fill in.
+fn ranges<'a>(nodes: impl Iterator<Item = Node<'a>>, parent: Node<'a>) -> impl Iterator<Item = Range<u64>> {
+    nodes
+        .filter(|node| node.is_enabled())
+        .flat_map(move |node| node.reg(parent))
+        .filter(|range| !range.is_empty())
+}
+
+fn cpus(parent: Node) -> Vec<Cpu> {
+    // For a CPU, "disabled" only means that it is not running yet.
+    let usable = |node: &Node| node.text("device_type") == Some("cpu") && node.text("status") != Some("fail");
+    let cpu = |node: Node| {
+        let start = match (node.text("enable-method"), node.number("cpu-release-addr")) {
+            (Some("psci"), _) => Start::Psci,
+            (Some("spin-table"), Some(release)) if release % 8 == 0 => Start::SpinTable(release),
+            _ => Start::Unknown,
+        };
+        Some(Cpu { mpidr: node.reg(parent).next()?.start & AFFINITY, start })
+    };
+    parent.children().filter(usable).filter_map(cpu).collect()
+}
+
+fn announcement(chosen: Node) -> Option<Announcement> {
+    let events = |name| {
+        Some(chosen.property(name)?.chunks_exact(4).map(|cell| Event(fdt::cells(cell) as u16)).collect())
+    };
+    Some(Announcement {
+        counted: events(Announcement::COUNTED)?,
+        estimated: events(Announcement::ESTIMATED)?,
+    })
+}

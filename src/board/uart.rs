@@ -1,0 +1,171 @@
+//! Finds the console, and says where each kind of UART keeps its data and status.
+
+use super::{
+    Error,
+    fdt::{Fdt, Node},
+};
+use crate::input::{BadInput, number};
+use alloc::vec;
+use core::str::FromStr;
+
+words! {
+    /// A family of UARTs, by its name in `baremeter.console=`.
+    UartKind, "a UART" {
+        Pl011 = "pl011",
+        /// A 16550 with byte registers.
+        Ns16550 = "16550",
+        /// A 16550 with 32-bit registers: DesignWare, and the Raspberry Pi's mini UART.
+        Ns16550Wide = "16550-32",
+        Cadence = "cadence",
+        Imx = "imx",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Uart {
+    pub kind: UartKind,
+    /// Its physical address.
+    pub base: u64,
+}
+
+/// A condition that holds when `register & mask == value`.
+#[derive(Clone, Copy)]
+pub struct Flag {
+    pub register: usize,
+    pub mask: u32,
+    pub value: u32,
+}
+
+/// The offsets of a UART's registers.
+pub struct Layout {
+    /// Registers take 32-bit accesses, not bytes.
+    pub wide: bool,
+    pub transmit: usize,
+    pub receive: usize,
+    pub can_transmit: Flag,
+    pub has_received: Flag,
+    pub is_drained: Flag,
+    /// For a UART that no boot loader has set up: unless `is_on` holds, each `(register, bits to
+    /// clear, bits to set)` is applied. The baud rate is never touched.
+    pub is_on: Flag,
+    pub switch_on: &'static [(usize, u32, u32)],
+}
+
+const fn set(register: usize, mask: u32) -> Flag {
+    Flag { register, mask, value: mask }
+}
+
+const fn clear(register: usize, mask: u32) -> Flag {
+    Flag { register, mask, value: 0 }
+}
+
+impl UartKind {
+    pub fn layout(self) -> Layout {
+        match self {
+            Self::Pl011 => Layout {
+                wide: true,
+                transmit: 0,
+                receive: 0,
+                can_transmit: clear(0x18, 1 << 5), // FR.TXFF
+                has_received: clear(0x18, 1 << 4), // FR.RXFE
+                is_drained: clear(0x18, 1 << 3),   // FR.BUSY
+                is_on: set(0x30, 0x301),           // CR.UARTEN, TXE, RXE
+                switch_on: &[(0x30, 0, 0x301)],
+            },
+            Self::Ns16550 | Self::Ns16550Wide => {
+                let wide = self == Self::Ns16550Wide;
+                let lsr = if wide { 5 << 2 } else { 5 };
+                Layout {
+                    wide,
+                    transmit: 0,
+                    receive: 0,
+                    can_transmit: set(lsr, 1 << 5), // THRE
+                    has_received: set(lsr, 1 << 0), // DR
+                    is_drained: set(lsr, 1 << 6),   // TEMT
+                    is_on: set(lsr, 0),
+                    switch_on: &[],
+                }
+            }
+            Self::Cadence => Layout {
+                wide: true,
+                transmit: 0x30,
+                receive: 0x30,
+                can_transmit: clear(0x2c, 1 << 4), // SR.TXFULL
+                has_received: clear(0x2c, 1 << 1), // SR.RXEMPTY
+                is_drained: Flag { register: 0x2c, mask: 1 << 3 | 1 << 11, value: 1 << 3 }, // TXEMPTY, not TXACTIVE
+                is_on: Flag { register: 0, mask: 0x3c, value: 0x14 }, // CR.RXEN and TXEN, not RXDIS or TXDIS
+                switch_on: &[(0, 0x28, 0x14)],
+            },
+            Self::Imx => Layout {
+                wide: true,
+                transmit: 0x40,
+                receive: 0,
+                can_transmit: clear(0xb4, 1 << 4), // UTS.TXFULL
+                has_received: clear(0xb4, 1 << 5), // UTS.RXEMPTY
+                is_drained: set(0x98, 1 << 3),     // USR2.TXDC
+                is_on: set(0x84, 0b110),           // UCR2.TXEN, RXEN
+                switch_on: &[(0x80, 0, 1), (0x84, 0, 0b111)],
+            },
+        }
+    }
+
+    fn of(node: Node) -> Option<Self> {
+        node.texts("compatible").find_map(|compatible| match compatible {
+            "arm,pl011" | "arm,sbsa-uart" => Some(Self::Pl011),
+            // Its registers are 4 bytes apart, although its node has no reg-shift.
+            "brcm,bcm2835-aux-uart" => Some(Self::Ns16550Wide),
+            "ns16550" | "ns16550a" | "snps,dw-apb-uart" => match node.number("reg-shift").unwrap_or(0) {
+                0 => Some(Self::Ns16550),
+                2 => Some(Self::Ns16550Wide),
+                _ => None,
+            },
+            "cdns,uart-r1p12" | "cdns,uart-r1p8" | "xlnx,xuartps" | "xlnx,zynqmp-uart" => Some(Self::Cadence),
+            "fsl,imx6q-uart" | "fsl,imx21-uart" => Some(Self::Imx),
+            _ => None,
+        })
+    }
+}
+
+impl Uart {
+    /// The UART that `/chosen/stdout-path` names, or failing that the alias `serial0`.
+    pub(super) fn from_stdout_path(fdt: Fdt) -> Result<Self, Error> {
+        let root = fdt.root();
+        let named = root
+            .child("chosen")
+            .and_then(|chosen| chosen.text("stdout-path").or(chosen.text("linux,stdout-path")));
+        let name = named.map_or("serial0", |text| text.split_once(':').map_or(text, |(name, _options)| name));
+        let problem = |problem| Error::Console { path: name.into(), problem };
+        let path = if name.starts_with('/') {
+            Some(name)
+        } else {
+            root.child("aliases").and_then(|all| all.text(name))
+        };
+        let mut buses = vec![root];
+        for part in path.ok_or_else(|| problem("is not an alias"))?.split('/').filter(|part| !part.is_empty())
+        {
+            buses.push(buses[buses.len() - 1].child(part).ok_or_else(|| problem("does not exist"))?);
+        }
+        let [.., parent, node] = buses[..] else { return Err(problem("is the root")) };
+        if !node.is_enabled() {
+            return Err(problem("is disabled"));
+        }
+        let kind =
+            UartKind::of(node).ok_or_else(|| problem("is not a PL011, 16550, Cadence or i.MX UART"))?;
+        let local = node.reg(parent).next().ok_or_else(|| problem("has no reg"))?.start;
+        let base = buses[..buses.len() - 1]
+            .windows(2)
+            .rev()
+            .try_fold(local, |at, pair| pair[1].translate(at, pair[0]));
+        Ok(Self { kind, base: base.ok_or_else(|| problem("is outside its buses' ranges"))? })
+    }
+}
+
+/// `KIND,ADDRESS`, as in `pl011,0x1c00030000`.
+impl FromStr for Uart {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        let (kind, base) = text.split_once(',').ok_or_else(|| bad!("expected KIND,ADDRESS, not `{text}`"))?;
+        Ok(Self { kind: kind.parse()?, base: number(base)? })
+    }
+}

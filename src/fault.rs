@@ -1,0 +1,98 @@
+//! Puts an exception's syndrome into words.
+
+use core::fmt;
+
+/// The registers that describe an exception taken to EL1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub esr: u64,
+    /// The instruction that faulted.
+    pub elr: u64,
+    /// The address that it touched; meaningful for aborts only.
+    pub far: u64,
+}
+
+/// A trapped MRS, MSR or SYS instruction (exception class 0x18).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SystemAccess {
+    /// op0, op1, CRn, CRm and op2.
+    pub encoding: [u8; 5],
+    /// The general-purpose register; 31 is XZR.
+    pub register: usize,
+    pub is_read: bool,
+}
+
+impl SystemAccess {
+    pub fn from_esr(esr: u64) -> Option<Self> {
+        let field = |shift: u32, bits: u32| ((esr >> shift) & ((1 << bits) - 1)) as u8;
+        (field(26, 6) == 0x18).then(|| Self {
+            encoding: [field(20, 2), field(14, 3), field(10, 4), field(1, 4), field(17, 3)],
+            register: field(5, 5).into(),
+            is_read: field(0, 1) == 1,
+        })
+    }
+}
+
+impl Fault {
+    pub fn class(&self) -> u64 {
+        (self.esr >> 26) & 0x3f
+    }
+
+    fn abort_kind(&self) -> &'static str {
+        match self.esr & 0x3f {
+            0x00..=0x07 => "nothing is mapped",
+            0x08..=0x0b => "the access flag is clear",
+            0x0c..=0x0f => "permission denied",
+            0x10..=0x17 => "the bus refused it",
+            0x21 => "misaligned",
+            0x35 => "an exclusive or atomic is not supported there",
+            _ => "see the status code in ESR",
+        }
+    }
+
+    fn cause(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let direction = if self.esr & (1 << 6) == 0 { "read" } else { "write" };
+        let (far, kind) = (self.far, self.abort_kind());
+        f.write_str(match self.class() {
+            0x20 | 0x21 => return write!(f, "instruction abort at {far:#x}: {kind}"),
+            0x24 | 0x25 => return write!(f, "data abort on a {direction} at {far:#x}: {kind}"),
+            0x00 => "undefined instruction",
+            0x01 => "WFI or WFE denied",
+            0x07 | 0x19 | 0x1d => "floating-point, SVE or SME instruction denied",
+            0x15 => "SVC instruction",
+            0x18 => "system register access denied",
+            0x22 => "misaligned PC",
+            0x26 => "misaligned stack pointer",
+            0x2f => "SError",
+            0x3c => "BRK instruction (a trap or a Rust panic)",
+            _ => "unexpected exception",
+        })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.cause(f)?;
+        write!(f, " (ESR {:#x}, ELR {:#x}, FAR {:#x})", self.esr, self.elr, self.far)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_to_an_unmapped_page_is_named() {
+        let fault = Fault { esr: 0x9600_0046, elr: 0x1000_0040, far: 8 };
+        let text =
+            "data abort on a write at 0x8: nothing is mapped (ESR 0x96000046, ELR 0x10000040, FAR 0x8)";
+        assert_eq!(fault.to_string(), text);
+    }
+
+    #[test]
+    fn a_trapped_read_of_pmccntr_decodes() {
+        let access = SystemAccess { encoding: [3, 3, 9, 13, 0], register: 2, is_read: true };
+        assert_eq!(SystemAccess::from_esr(0x6230_e45b), Some(access));
+        assert_eq!(SystemAccess::from_esr(0x9600_0046), None);
+    }
+}

@@ -1,0 +1,29 @@
+//! The caches: their geometry, and maintenance outside the window.
+
+use aarch64_cpu::{asm::barrier, registers::*};
+use baremeter_firmware::{
+    geometry::{Cache, Geometry},
+    layout::Span,
+};
+use core::arch::asm;
+
+/// This core's data and unified caches.
+pub fn geometry() -> Geometry {
+    let wide = (ID_AA64MMFR2_EL1.get() >> 20) & 0xf != 0;
+    let holds_data = |level: &u64| (CLIDR_EL1.get() >> (3 * level)) & 7 >= 2;
+    let cache = |level: u64| {
+        CSSELR_EL1.set(level << 1);
+        barrier::isb(barrier::SY); // Or CCSIDR_EL1 may still describe the level selected before.
+        Cache::from_ccsidr(CCSIDR_EL1.get(), wide)
+    };
+    (0..7).take_while(holds_data).map(cache).collect()
+}
+
+/// Writes the lines back to memory, for instruction fetches and cores whose caches are off.
+pub(super) fn clean(span: Span) {
+    for address in span.addresses() {
+        // SAFETY: cleaning loses no data, and a bad address would only fault.
+        unsafe { asm!("dc civac, {}", in(reg) address, options(nostack)) };
+    }
+    barrier::dsb(barrier::SY); // Maintenance is not complete until a DSB.
+}

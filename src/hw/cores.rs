@@ -1,0 +1,138 @@
+//! Starts the other cores, and hands them work.
+
+use super::{
+    cache,
+    cpu::Clock,
+    memory::{self, Memory},
+    uart,
+};
+use aarch64_cpu::asm::{barrier, sev};
+use baremeter_firmware::{
+    board::{Conduit, Cpu, MAX_CORES, Start},
+    layout::Span,
+};
+use core::{
+    marker::PhantomData,
+    ptr,
+    sync::atomic::{AtomicPtr, AtomicU64, Ordering},
+};
+use smccc::{Hvc, Smc, psci};
+
+/// Each started core's affinity and the top of its stack; `other_core_entry` searches this.
+pub(super) static ARRIVALS: [[AtomicU64; 2]; MAX_CORES] =
+    [const { [AtomicU64::new(0), AtomicU64::new(0)] }; MAX_CORES];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the device tree gives no way to start it")]
+    NoMethod,
+    #[error("there is no PSCI firmware above us to ask")]
+    NoPsci,
+    #[error("PSCI refused: {0}")]
+    Psci(#[from] psci::Error),
+}
+
+/// The firmware above us, if there is any.
+#[derive(Clone, Copy)]
+pub struct Psci(Option<Conduit>);
+
+impl Psci {
+    /// A call to the level that we were entered at would land in vectors that do not exist.
+    pub fn new(conduit: Option<Conduit>, entry_level: u8) -> Self {
+        Self(conduit.filter(|conduit| entry_level < if *conduit == Conduit::Hvc { 2 } else { 3 }))
+    }
+
+    fn call<T>(
+        self,
+        hvc: impl FnOnce() -> Result<T, psci::Error>,
+        smc: impl FnOnce() -> Result<T, psci::Error>,
+    ) -> Result<T, Error> {
+        Ok(match self.0.ok_or(Error::NoPsci)? {
+            Conduit::Hvc => hvc()?,
+            Conduit::Smc => smc()?,
+        })
+    }
+
+    pub fn power_off(self) -> Result<(), Error> {
+        uart::drain();
+        self.call(psci::system_off::<Hvc>, psci::system_off::<Smc>)
+    }
+
+    pub fn reset(self) -> Result<(), Error> {
+        uart::drain();
+        self.call(psci::system_reset::<Hvc>, psci::system_reset::<Smc>)
+    }
+}
+
+/// Sends a core to `other_core_main`. It may take a while to get there, or never do so.
+pub fn start(number: usize, cpu: Cpu, firmware: Psci, memory: &mut Memory) -> Result<(), Error> {
+    ARRIVALS[number][0].store(cpu.mpidr, Ordering::Relaxed);
+    ARRIVALS[number][1].store(Memory::stack_top(number), Ordering::Relaxed);
+    barrier::dsb(barrier::SY); // The core reads these once its own MMU and caches are on.
+    let entry = memory::physical(symbol!("other_core_entry"));
+    match cpu.start {
+        Start::Psci => firmware
+            .call(|| psci::cpu_on::<Hvc>(cpu.mpidr, entry, 0), || psci::cpu_on::<Smc>(cpu.mpidr, entry, 0)),
+        Start::SpinTable(release) => {
+            let address = memory.map_spin_table(number, release);
+            // SAFETY: it is mapped, aligned, and by the device tree nobody's but the waiting core's.
+            unsafe { (address as *mut u64).write_volatile(entry) };
+            cache::clean(Span::covering(address..address + 8)); // That core's caches are off.
+            sev();
+            Ok(())
+        }
+        Start::Unknown => Err(Error::NoMethod),
+    }
+}
+
+/// Makes earlier stores visible, then wakes every core that waits in WFE.
+pub fn wake_all() {
+    barrier::dsb(barrier::ISH); // SEV is not ordered after stores by itself.
+    sev();
+}
+
+type Job<'a, T> = &'a mut (dyn FnMut(&mut T) + Send);
+
+/// Runs closures on the one core that serves it, with that core's `T`.
+pub struct Mailbox<T> {
+    /// A `Job` on the caller's stack, until it has run.
+    job: AtomicPtr<()>,
+    state: PhantomData<fn(&mut T)>,
+}
+
+impl<T> Mailbox<T> {
+    pub const fn new() -> Self {
+        Self { job: AtomicPtr::new(ptr::null_mut()), state: PhantomData }
+    }
+
+    /// Returns when `work` has finished over there, calling `idle` meanwhile.
+    pub fn call<R: Send>(
+        &self,
+        clock: Clock,
+        mut idle: impl FnMut(),
+        work: impl FnOnce(&mut T) -> R + Send,
+    ) -> R {
+        let (mut work, mut result) = (Some(work), None);
+        let mut job: Job<T> = &mut |state| result = work.take().map(|work| work(state));
+        let before = self.job.swap((&raw mut job).cast(), Ordering::Release);
+        assert!(before.is_null(), "only one core posts jobs");
+        wake_all();
+        while !self.job.load(Ordering::Acquire).is_null() {
+            idle();
+            clock.nap();
+        }
+        result.expect("the job has run")
+    }
+
+    /// Runs the waiting job, if there is one.
+    pub fn serve(&self, state: &mut T) {
+        let job = self.job.load(Ordering::Acquire).cast::<Job<T>>();
+        // SAFETY: `call` keeps the job alive and untouched until the store below; a panic never
+        // unwinds; and each mailbox has one server.
+        if let Some(job) = unsafe { job.as_mut() } {
+            job(state);
+            self.job.store(ptr::null_mut(), Ordering::Release);
+            wake_all();
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The console: one polled driver for every `UartKind`.
+//! It keeps the boot loader's baud rate, takes no lock, and never waits for ever.
+
+use super::memory::Memory;
+use baremeter_firmware::board::{Flag, Layout, Uart, UartKind};
+use core::fmt;
+use spin::Once;
+
+/// Polls of a flag before we give up on it: far longer than a FIFO takes to drain.
+const PATIENCE: u32 = 5_000_000;
+
+struct Port {
+    base: u64,
+    layout: Layout,
+}
+
+static PORT: Once<Port> = Once::new();
+
+impl Port {
+    fn read(&self, register: usize) -> u32 {
+        let address = self.base as usize + register;
+        // SAFETY: `open` mapped the UART as Device memory, and its layout has this register.
+        unsafe {
+            match self.layout.wide {
+                true => (address as *const u32).read_volatile(),
+                false => (address as *const u8).read_volatile().into(),
+            }
+        }
+    }
+
+    fn write(&self, register: usize, value: u32) {
+        let address = self.base as usize + register;
+        // SAFETY: as for `read`.
+        unsafe {
+            match self.layout.wide {
+                true => (address as *mut u32).write_volatile(value),
+                false => (address as *mut u8).write_volatile(value as u8),
+            }
+        }
+    }
+
+    fn holds(&self, flag: Flag) -> bool {
+        self.read(flag.register) & flag.mask == flag.value
+    }
+
+    fn wait_for(&self, flag: Flag) {
+        (0..PATIENCE).find(|_| self.holds(flag));
+    }
+}
+
+/// Until this is called, output goes nowhere.
+pub fn open(uart: Uart, memory: &mut Memory) {
+    let port =
+        PORT.call_once(|| Port { base: memory.map_uart(uart.base), layout: UartKind::layout(uart.kind) });
+    if !port.holds(port.layout.is_on) {
+        for &(register, clear, set) in port.layout.switch_on {
+            port.write(register, port.read(register) & !clear | set);
+        }
+    }
+}
+
+pub fn send(bytes: &[u8]) {
+    let Some(port) = PORT.get() else { return };
+    for &byte in bytes {
+        port.wait_for(port.layout.can_transmit);
+        port.write(port.layout.transmit, byte.into());
+    }
+}
+
+pub fn receive() -> Option<u8> {
+    let port = PORT.get()?;
+    port.holds(port.layout.has_received).then(|| port.read(port.layout.receive) as u8)
+}
+
+/// Waits until the last byte has left, so that powering off does not cut it short.
+pub fn drain() {
+    if let Some(port) = PORT.get() {
+        port.wait_for(port.layout.is_drained);
+    }
+}
+
+/// Prints text and ends the line.
+pub fn line(text: fmt::Arguments) {
+    struct Console;
+
+    impl fmt::Write for Console {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            send(text.as_bytes());
+            Ok(())
+        }
+    }
+
+    fmt::write(&mut Console, format_args!("{text}\r\n")).ok();
+}

@@ -1,0 +1,40 @@
+//! The exception vectors. Kernels run on SP_EL0 at both levels and the harness on SP_EL1, so the
+//! vector alone says whose exception it is: a kernel's ends its window, the harness's is fatal.
+
+use super::exit;
+use aarch64_cpu::registers::*;
+use baremeter_firmware::fault::Fault;
+use core::arch::global_asm;
+
+global_asm!(
+    // An interrupt leaves ESR_EL1 as it was, so give it a class that nothing else has.
+    ".macro vector_group sync, other",
+    ".balign 0x80", "b \\sync",
+    ".rept 2",
+    ".balign 0x80", "mov x0, #(0x3f << 26)", "msr esr_el1, x0", "b \\other",
+    ".endr",
+    ".balign 0x80", "b \\other",
+    ".endm",
+
+    ".section .text.vectors, \"ax\"",
+    ".balign 0x800",
+    ".global vectors",
+    "vectors:",
+    "vector_group window_fault, window_fault",     // EL1 on SP_EL0
+    "vector_group 1f, 1f",                         // EL1 on SP_EL1
+    "vector_group window_user_trap, window_fault", // EL0
+    "vector_group window_fault, window_fault",     // AArch32
+    "1: mrs x0, tpidr_el1", // The stack may be what overflowed.
+    "mov sp, x0",
+    "b {harness_fault}",
+    harness_fault = sym harness_fault,
+);
+
+/// The last exception that this core took.
+pub(super) fn last_fault() -> Fault {
+    Fault { esr: ESR_EL1.get(), elr: ELR_EL1.get(), far: FAR_EL1.get() }
+}
+
+extern "C" fn harness_fault() -> ! {
+    exit::fatal(format_args!("{}", last_fault()))
+}

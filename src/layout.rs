@@ -1,0 +1,132 @@
+//! The addresses that kernels see, and the RAM behind them.
+//!
+//! Kernels own the lower half of the address space, so a stray access is a clean fault. Their
+//! regions are virtual: Arm's page stores to addresses that are devices, or nothing, on boards.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+pub const PAGE: u64 = 4096;
+/// The line size that kernels step by, as on Arm's page.
+pub const LINE: u64 = 64;
+/// RAM is taken in aligned chunks of this size, so regions collide in every cache whose ways are
+/// no larger, as they would at their virtual addresses.
+pub const CHUNK: u64 = 2 << 20;
+
+/// The big test region, which a kernel gets in `x0`.
+pub const REGION: u64 = 0x3_c000_0000;
+pub const REGION_SIZE: u64 = 64 << 20;
+
+/// The built-in kernels.
+pub const BUILT_IN: u64 = 0x0800_0000;
+/// A page for the code that the firmware writes to load a kernel's arguments.
+pub const GENERATED: u64 = 0x0810_0000;
+/// An uploaded kernel's code and constants, behind the empty kernel that it is compared with.
+pub const CODE: u64 = 0x1000_0000;
+/// Its variables.
+pub const DATA: u64 = 0x1020_0000;
+/// The most that a user's code and data may take together.
+pub const MAX_KERNEL: u64 = 1 << 20;
+/// [`MAX_KERNEL`], and a page for what the host adds.
+pub const MAX_UPLOAD: u64 = MAX_KERNEL + PAGE;
+
+/// The kernels' stack ends at the end of a chunk, so its top line is in the last set of any
+/// cache, away from sets 0 to 63 where the suite's stores land.
+pub const STACK: Range<u64> = 0x2000_0000 - (256 << 10)..0x2000_0000;
+
+/// Every test region: 2 MiB at each multiple of 1 GiB, and the big one last.
+pub fn regions() -> impl Iterator<Item = Range<u64>> {
+    let small = (1..REGION >> 30).map(|gib| gib << 30..(gib << 30) + CHUNK);
+    small.chain(core::iter::once(REGION..REGION + REGION_SIZE))
+}
+
+/// The address of each chunk of the test regions.
+pub fn region_chunks() -> impl Iterator<Item = u64> {
+    regions().flat_map(|region| region.step_by(CHUNK as usize))
+}
+
+/// `count` addresses, `stride` apart. The window's assembly reads this layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Span {
+    pub start: u64,
+    pub count: u64,
+    pub stride: u64,
+}
+
+impl Span {
+    /// Every line that `range` touches.
+    pub fn covering(range: Range<u64>) -> Self {
+        let start = range.start / LINE * LINE;
+        Self { start, count: (range.end - start).div_ceil(LINE), stride: LINE }
+    }
+
+    /// Consecutive lines and the rest of the last page, into which a prefetcher may run.
+    pub fn lines(start: u64, count: u64) -> Self {
+        Self::covering(start..(start + count * LINE).next_multiple_of(PAGE))
+    }
+
+    pub fn addresses(self) -> impl Iterator<Item = u64> {
+        (0..self.count).map(move |i| self.start + i * self.stride)
+    }
+
+    pub fn is_in_a_region(self) -> bool {
+        let last = self.start + self.count.saturating_sub(1) * self.stride;
+        regions().any(|region| region.contains(&self.start) && region.contains(&last))
+    }
+}
+
+/// Adds the line at `address` to `spans`, unless one of them has it.
+pub fn add_line(spans: &mut Vec<Span>, address: u64) {
+    let line = address / LINE * LINE;
+    let touches = |span: &&mut Span| (span.start..=span.start + span.count * LINE).contains(&line);
+    match spans.iter_mut().rev().find(touches) {
+        Some(span) => span.count = span.count.max((line - span.start) / LINE + 1),
+        None => spans.push(Span::covering(line..line + LINE)),
+    }
+}
+
+/// The chunks of `ram` that touch nothing `reserved`: first those of the image's own bank from
+/// the image upwards, which is where a carve-out that the tree forgot is least likely.
+pub fn free_chunks<'a>(
+    ram: &'a [Range<u64>],
+    reserved: &'a [Range<u64>],
+    image: u64,
+) -> impl Iterator<Item = u64> + 'a {
+    let home = ram.iter().filter(move |bank| bank.contains(&image));
+    let others = ram.iter().filter(move |bank| !bank.contains(&image));
+    let above = home.clone().map(move |bank| image..bank.end);
+    let below = home.map(move |bank| bank.start..image);
+    above
+        .chain(below)
+        .chain(others.cloned())
+        .flat_map(|part| (part.start.div_ceil(CHUNK)..part.end / CHUNK).map(|index| index * CHUNK))
+        .filter(|&chunk| !reserved.iter().any(|taken| taken.start < chunk + CHUNK && chunk < taken.end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    #[test]
+    fn the_regions_need_92_mib() {
+        assert_eq!(region_chunks().count() as u64 * CHUNK, (14 * 2 + 64) * MIB);
+    }
+
+    #[test]
+    fn chunks_start_above_the_image_and_avoid_every_reservation() {
+        let ram = [101 * MIB..105 * MIB, 0..13 * MIB];
+        let reserved = [0..4096, 4 * MIB..5 * MIB, 10 * MIB - 1..10 * MIB];
+        let chunks: Vec<u64> = free_chunks(&ram, &reserved, 4 * MIB).map(|chunk| chunk / MIB).collect();
+        assert_eq!(chunks, [6, 10, 2, 102]);
+    }
+
+    #[test]
+    fn neighbouring_lines_join_one_span() {
+        let mut spans = Vec::new();
+        [8, 4096, 16, 64, 4100].into_iter().for_each(|address| add_line(&mut spans, address));
+        assert_eq!(spans, [Span::covering(0..128), Span::covering(4096..4160)]);
+    }
+}

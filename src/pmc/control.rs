@@ -1,0 +1,139 @@
+//! The words of a counter's control file, and the rdpmc modes that they answer to.
+
+use crate::{
+    event::Event,
+    input::{BadInput, first_word},
+    pmu::Levels,
+};
+use core::{fmt, str::FromStr};
+
+words! {
+    /// The value of Linux's rdpmc attribute: when EL0 may read counters.
+    Rdpmc, "rdpmc" { Never = "0", InWindow = "1", Always = "2" }
+}
+
+impl Rdpmc {
+    /// The gate of a whole core; `window` says that one of its counters has a window open.
+    pub fn global_gate(self, window: bool) -> bool {
+        self == Self::Always || (self == Self::InWindow && window)
+    }
+
+    /// The gate that a counter gets when it is enabled in this mode.
+    pub fn counter_gate(self, systemwide: bool) -> bool {
+        self == Self::Always || (self == Self::InWindow && !systemwide)
+    }
+}
+
+/// A command to a control file; `false` is the word's opposite (`nouser`, `disable`, …).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Reset,
+    User(bool),
+    Os(bool),
+    Systemwide(bool),
+    Set(Event),
+    Enable(bool),
+}
+
+const WORDS: &[(&str, Control)] = &[
+    ("reset", Control::Reset),
+    ("user", Control::User(true)),
+    ("nouser", Control::User(false)),
+    ("os", Control::Os(true)),
+    ("noos", Control::Os(false)),
+    ("systemwide", Control::Systemwide(true)),
+    ("nosystemwide", Control::Systemwide(false)),
+    ("enable", Control::Enable(true)),
+    ("disable", Control::Enable(false)),
+];
+
+impl FromStr for Control {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        let (word, rest) = first_word(text);
+        match (word, WORDS.iter().find(|(known, _)| *known == word), rest) {
+            ("set", _, "") => Err(bad!("set needs an event; ctrdesc lists them")),
+            ("set", _, event) => event.parse().map(Self::Set),
+            (_, Some(&(_, control)), "") => Ok(control),
+            (_, Some(_), _) => Err(bad!("write one command at a time: `{rest}` follows {word}")),
+            _ => Err(BadInput::unknown("control word", word, WORDS.iter().map(|w| w.0).chain(["set"]))),
+        }
+    }
+}
+
+impl fmt::Display for Control {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Set(event) => write!(f, "set {event}"),
+            _ => WORDS.iter().filter(|word| word.1 == *self).try_for_each(|word| f.write_str(word.0)),
+        }
+    }
+}
+
+/// A counter's configuration. The default is what `reset` leaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub event: Option<Event>,
+    pub levels: Levels,
+    pub systemwide: bool,
+    pub enabled: bool,
+    /// The user-access window is open.
+    pub window: bool,
+    /// The per-counter gate, as it was fixed when the counter was last enabled.
+    pub gate_shut: bool,
+}
+
+impl Settings {
+    pub fn apply(&mut self, control: Control, policy: Rdpmc) {
+        match control {
+            Control::Reset => *self = Self::default(),
+            Control::User(on) => self.levels.user = on,
+            Control::Os(on) => self.levels.os = on,
+            Control::Systemwide(on) => self.systemwide = on,
+            Control::Set(event) => self.event = Some(event),
+            Control::Enable(on) => {
+                (self.enabled, self.window) = (on, on);
+                if on {
+                    self.gate_shut = !policy.counter_gate(self.systemwide);
+                }
+            }
+        }
+    }
+
+    /// The commands that rebuild these settings from any others.
+    pub fn commands(&self) -> impl Iterator<Item = Control> + use<> {
+        [Control::Reset, Control::User(self.levels.user), Control::Os(self.levels.os)]
+            .into_iter()
+            .chain(self.systemwide.then_some(Control::Systemwide(true)))
+            .chain(self.event.map(Control::Set))
+            .chain([Control::Enable(self.enabled)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn after(controls: impl IntoIterator<Item = Control>, mut settings: Settings) -> Settings {
+        controls.into_iter().for_each(|control| settings.apply(control, Rdpmc::Always));
+        settings
+    }
+
+    fn controls() -> impl Strategy<Value = Vec<Control>> {
+        let word = prop::sample::select(WORDS).prop_map(|word| word.1);
+        prop::collection::vec(prop_oneof![word, (0..0x60u16).prop_map(|n| Control::Set(Event(n)))], 0..12)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_control_files_text_rebuilds_its_state(mine in controls(), other in controls()) {
+            let wanted = after(mine, Settings::default());
+            let typed = wanted.commands().map(|control| control.to_string().parse().unwrap());
+            prop_assert_eq!(after(typed, after(other, Settings::default())), wanted);
+        }
+    }
+}

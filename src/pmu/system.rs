@@ -1,0 +1,105 @@
+//! The real PMU registers, which `aarch64-cpu` does not define.
+#![allow(unsafe_code, reason = "system register access")]
+
+use super::{Counter, Register, Registers};
+use aarch64_cpu::asm::barrier::{SY, isb};
+use core::arch::asm;
+use tock_registers::interfaces::{Readable, Writeable};
+
+macro_rules! registers {
+    ($($name:ident)+) => {$(
+        #[allow(non_camel_case_types, reason = "the manual's name")]
+        struct $name;
+
+        impl Readable for $name {
+            type T = u64;
+            type R = ();
+
+            fn get(&self) -> u64 {
+                let value;
+                // SAFETY: reading a PMU register changes no memory and no other register.
+                unsafe { asm!(concat!("mrs {}, ", stringify!($name)), out(reg) value, options(nostack)) };
+                value
+            }
+        }
+
+        registers!(write $name,);
+    )+};
+    (write $name:ident,) => {
+        impl Writeable for $name {
+            type T = u64;
+            type R = ();
+
+            fn set(&self, value: u64) {
+                // SAFETY: PMU registers affect only counting; the driver never enables its interrupt.
+                unsafe { asm!(concat!("msr ", stringify!($name), ", {}"), in(reg) value, options(nostack)) };
+            }
+        }
+    };
+}
+
+registers! {
+    ID_AA64DFR0_EL1 PMCEID0_EL0 PMCEID1_EL0 PMCR_EL0 PMCNTENSET_EL0 PMCNTENCLR_EL0 PMINTENCLR_EL1
+    PMOVSCLR_EL0 PMSWINC_EL0 PMUSERENR_EL0 PMSELR_EL0 PMXEVTYPER_EL0 PMXEVCNTR_EL0 PMCCFILTR_EL0
+    PMCCNTR_EL0
+}
+
+/// The PMU of whichever core runs the code, at EL1 or above.
+pub struct SystemRegisters;
+
+fn select(counter: Counter) {
+    PMSELR_EL0.set(counter.index().into());
+    isb(SY); // Otherwise the next PMXEV* access may reach the counter selected before.
+}
+
+impl Registers for SystemRegisters {
+    fn read(&mut self, register: Register) -> u64 {
+        match register {
+            Register::DebugFeatures => ID_AA64DFR0_EL1.get(),
+            Register::CommonEvents0 => PMCEID0_EL0.get(),
+            Register::CommonEvents1 => PMCEID1_EL0.get(),
+            Register::Control => PMCR_EL0.get(),
+            Register::EnableSet | Register::EnableClear => PMCNTENSET_EL0.get(),
+            Register::InterruptClear => PMINTENCLR_EL1.get(),
+            Register::OverflowClear => PMOVSCLR_EL0.get(),
+            Register::UserEnable => PMUSERENR_EL0.get(),
+            Register::Type(Counter::CYCLES) => PMCCFILTR_EL0.get(),
+            Register::Count(Counter::CYCLES) => PMCCNTR_EL0.get(),
+            Register::Type(counter) => {
+                select(counter);
+                PMXEVTYPER_EL0.get()
+            }
+            Register::Count(counter) => {
+                select(counter);
+                PMXEVCNTR_EL0.get()
+            }
+            Register::SoftwareIncrement => panic!("PMSWINC_EL0 is write-only"),
+        }
+    }
+
+    fn write(&mut self, register: Register, value: u64) {
+        match register {
+            Register::Control => PMCR_EL0.set(value),
+            Register::EnableSet => PMCNTENSET_EL0.set(value),
+            Register::EnableClear => PMCNTENCLR_EL0.set(value),
+            Register::InterruptClear => PMINTENCLR_EL1.set(value),
+            Register::OverflowClear => PMOVSCLR_EL0.set(value),
+            Register::SoftwareIncrement => PMSWINC_EL0.set(value),
+            Register::UserEnable => PMUSERENR_EL0.set(value),
+            Register::Type(Counter::CYCLES) => PMCCFILTR_EL0.set(value),
+            Register::Count(Counter::CYCLES) => PMCCNTR_EL0.set(value),
+            Register::Type(counter) => {
+                select(counter);
+                PMXEVTYPER_EL0.set(value);
+            }
+            Register::Count(counter) => {
+                select(counter);
+                PMXEVCNTR_EL0.set(value);
+            }
+            Register::DebugFeatures | Register::CommonEvents0 | Register::CommonEvents1 => {
+                panic!("ID registers are read-only")
+            }
+        }
+        isb(SY); // The PMU need not see a write until the context is synchronised.
+    }
+}

@@ -1,0 +1,271 @@
+//! What to measure, as the words after `run` and `exec`. The host writes them; the firmware reads them.
+
+use crate::{
+    event::Event,
+    input::{BadInput, assignment, first_word, number, size},
+    kernels::Kernel,
+    layout::REGION,
+};
+use alloc::{string::String, vec::Vec};
+use core::{fmt, str::FromStr};
+
+/// The most samples of one measurement.
+pub const MAX_REPEAT: u16 = 1001;
+/// The longest name of a kernel or a parameter.
+pub const MAX_NAME: usize = 64;
+
+words! {
+    /// The state of the caches when counting starts.
+    CacheState, "cache" { Cold = "cold", Warm = "warm" }
+}
+
+words! {
+    /// The test regions' memory type.
+    MemoryType, "memory" { Cacheable = "cacheable", NonCacheable = "noncacheable" }
+}
+
+words! {
+    /// The exception level at which a kernel runs.
+    El, "el" { User = "0", Os = "1" }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cores {
+    One(usize),
+    All,
+}
+
+#[derive(Clone)]
+pub enum Program {
+    BuiltIn(&'static Kernel),
+    /// A function of the last upload. Its value is net of `baseline` and divided by `copies`;
+    /// both functions are offsets into the code.
+    Uploaded {
+        name: String,
+        entry: u32,
+        baseline: u32,
+        copies: u32,
+    },
+}
+
+/// Parameters by name.
+pub type Parameters = Vec<(String, u64)>;
+
+#[derive(Clone)]
+pub struct Request {
+    pub program: Program,
+    pub parameters: Parameters,
+    pub events: Vec<Event>,
+    /// `None` leaves it to the firmware, which knows whether it is on hardware.
+    pub repeat: Option<u16>,
+    pub cache: CacheState,
+    pub memory: MemoryType,
+    pub el: El,
+    pub cores: Cores,
+}
+
+const REGISTERS: [&str; 7] = ["x1", "x2", "x3", "x4", "x5", "x6", "x7"];
+const OPTIONS: [&str; 6] = ["core", "el", "cache", "memory", "repeat", "events"];
+
+/// Whether `c` may be in a name. Names go into commands, logs and spreadsheets unquoted.
+pub fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | ':')
+}
+
+/// Checks the name of a kernel or a parameter.
+pub fn name(text: &str) -> Result<String, BadInput> {
+    if (1..=MAX_NAME).contains(&text.len()) && text.chars().all(is_name_char) {
+        return Ok(text.into());
+    }
+    Err(bad!("`{text}` is not a name: use up to {MAX_NAME} letters, digits, `_`, `.` and `:`"))
+}
+
+impl Program {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::BuiltIn(kernel) => kernel.name,
+            Self::Uploaded { name, .. } => name,
+        }
+    }
+
+    /// What its counts are divided by.
+    pub fn copies(&self) -> u32 {
+        match self {
+            Self::BuiltIn(_) => 1,
+            Self::Uploaded { copies, .. } => *copies,
+        }
+    }
+
+    pub fn parameter_names(&self) -> &[&'static str] {
+        match self {
+            Self::BuiltIn(kernel) => core::slice::from_ref(&kernel.parameter.name),
+            Self::Uploaded { .. } => &REGISTERS,
+        }
+    }
+
+    /// `name` for a built-in, or `name@ENTRY[:BASELINE:COPIES]` for uploaded code.
+    fn parse(word: &str) -> Result<Self, BadInput> {
+        let Some((label, place)) = word.split_once('@') else {
+            return Kernel::named(word).map(Self::BuiltIn);
+        };
+        let numbers: Vec<u32> = place.split(':').map(number).collect::<Result<_, _>>()?;
+        match numbers[..] {
+            [entry] => Ok(Self::Uploaded { name: name(label)?, entry, baseline: 0, copies: 1 }),
+            [entry, baseline, copies @ (1..)] => {
+                Ok(Self::Uploaded { name: name(label)?, entry, baseline, copies })
+            }
+            _ => Err(bad!("expected NAME@ENTRY or NAME@ENTRY:BASELINE:COPIES, not `{word}`")),
+        }
+    }
+}
+
+impl Request {
+    /// The program with its defaults: cold, at EL1 on core 0.
+    pub fn new(program: Program) -> Self {
+        let (events, parameters) = match &program {
+            Program::BuiltIn(kernel) => {
+                (kernel.events, alloc::vec![(kernel.parameter.name.into(), kernel.parameter.default)])
+            }
+            Program::Uploaded { .. } => ("@l1d,cycles", Vec::new()),
+        };
+        let events = Event::parse_list(events).expect("default events are valid");
+        let (cache, memory) = (CacheState::Cold, MemoryType::Cacheable);
+        Self { program, parameters, events, repeat: None, cache, memory, el: El::Os, cores: Cores::One(0) }
+    }
+
+    pub fn set_parameter(&mut self, name: &str, value: u64) -> Result<(), BadInput> {
+        let names = self.program.parameter_names();
+        let Some(&name) = names.iter().find(|known| known.eq_ignore_ascii_case(name)) else {
+            let what = alloc::format!("parameter of {}", self.program.name());
+            return Err(BadInput::unknown(&what, name, names.iter().copied()));
+        };
+        if let Program::BuiltIn(kernel) = self.program {
+            kernel.parameter.check(value)?;
+        }
+        self.parameters.retain(|(old, _)| old != name);
+        self.parameters.push((name.into(), value));
+        self.parameters.sort_unstable();
+        Ok(())
+    }
+
+    /// `x0` to `x7` for the kernel, on a core whose L1D ways are `way_size` bytes.
+    pub fn arguments(&self, way_size: u64) -> [u64; 8] {
+        let mut arguments = [REGION, 0, 0, 0, 0, 0, 0, 0];
+        if let Program::BuiltIn(_) = self.program {
+            arguments[2] = way_size;
+        }
+        for (argument, name) in arguments[1..].iter_mut().zip(self.program.parameter_names()) {
+            *argument = self.parameters.iter().find(|given| given.0 == *name).map_or(0, |given| given.1);
+        }
+        arguments
+    }
+
+    /// Applies `NAME=VALUE` words, each an option or a parameter.
+    pub fn set_words(&mut self, words: &str) -> Result<(), BadInput> {
+        for word in words.split_ascii_whitespace() {
+            match assignment(word)? {
+                ("core", value) => self.cores = value.parse()?,
+                ("el", value) => self.el = value.parse()?,
+                ("cache", value) => self.cache = value.parse()?,
+                ("memory", value) => self.memory = value.parse()?,
+                ("repeat", value) => self.repeat = Some(repeat(value)?),
+                ("events", value) => self.events = Event::parse_list(value)?,
+                (name, value) => {
+                    let names = self.program.parameter_names();
+                    if !names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+                        return Err(BadInput::unknown(
+                            "parameter",
+                            name,
+                            names.iter().copied().chain(OPTIONS),
+                        ));
+                    }
+                    self.set_parameter(name, size(value)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads a number of samples.
+pub fn repeat(text: &str) -> Result<u16, BadInput> {
+    match number::<u64>(text)? {
+        samples if (1..=MAX_REPEAT.into()).contains(&samples) => Ok(samples as u16),
+        samples => Err(bad!("repeat is from 1 to {MAX_REPEAT}, not {samples}")),
+    }
+}
+
+impl FromStr for Request {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        let (program, words) = first_word(text);
+        let mut request = Self::new(Program::parse(program)?);
+        request.set_words(words)?;
+        Ok(request)
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.program.name())?;
+        if let Program::Uploaded { entry, baseline, copies, .. } = self.program {
+            write!(f, "@{entry}:{baseline}:{copies}")?;
+        }
+        self.parameters.iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))?;
+        write!(f, " core={} el={} cache={} memory={}", self.cores, self.el, self.cache, self.memory)?;
+        self.repeat.iter().try_for_each(|samples| write!(f, " repeat={samples}"))?;
+        let separators = core::iter::once(" events=").chain(core::iter::repeat(","));
+        separators.zip(&self.events).try_for_each(|(separator, event)| write!(f, "{separator}r{:x}", event.0))
+    }
+}
+
+impl FromStr for Cores {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        if text.eq_ignore_ascii_case("all") {
+            return Ok(Self::All);
+        }
+        number(text).map(Self::One).map_err(|_| bad!("core is a number or `all`, not `{text}`"))
+    }
+}
+
+impl fmt::Display for Cores {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::One(core) => write!(f, "{core}"),
+            Self::All => f.write_str("all"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{editor::MAX_LINE, event::MAX_EVENTS};
+
+    #[test]
+    fn parameters_land_in_their_registers() {
+        let arguments = |text: &str| text.parse::<Request>().unwrap().arguments(0x4000);
+        assert_eq!(arguments("conflict ways=5")[..3], [0x3_c000_0000, 5, 0x4000]);
+        assert_eq!(arguments("mine@64 x7=1K X2=3")[1..], [0, 3, 0, 0, 0, 0, 1024]);
+    }
+
+    #[test]
+    fn the_longest_request_reads_back_and_fits_a_console_line() {
+        let program = Program::Uploaded {
+            name: "n".repeat(MAX_NAME),
+            entry: 1 << 20,
+            baseline: 1 << 20,
+            copies: 100_000,
+        };
+        let mut request = Request::new(program);
+        REGISTERS.iter().for_each(|name| request.set_parameter(name, u64::MAX).unwrap());
+        request.set_words("core=all el=0 cache=warm memory=noncacheable repeat=1001").unwrap();
+        request.events = (0xf000..).map(Event).take(MAX_EVENTS).collect();
+        let text = request.to_string();
+        assert!("run ".len() + text.len() <= MAX_LINE);
+        assert_eq!(text.parse::<Request>().unwrap().to_string(), text);
+    }
+}

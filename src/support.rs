@@ -1,0 +1,204 @@
+//! Decides what a core can count, and whether it is silicon.
+//!
+//! ID registers are not enough: QEMU names a core that has cache events, and reads 0 for them.
+//! So the firmware also runs a kernel whose counts it knows, and reports them in a [`Probe`].
+
+use crate::{
+    cpu::Midr,
+    event::{self, Event},
+    pmu::Info,
+    reading::Status,
+};
+use alloc::{format, string::String, vec::Vec};
+
+words! {
+    /// Where counts come from.
+    Source, "the source" {
+        Hardware = "hardware",
+        /// QEMU with baremeter's modelled PMU.
+        Model = "model",
+        /// An emulator's own PMU, which has no caches behind it.
+        Qemu = "qemu",
+    }
+}
+
+/// What the modelled PMU says of itself in the device tree's `/chosen`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Announcement {
+    pub counted: Vec<Event>,
+    pub estimated: Vec<Event>,
+}
+
+impl Announcement {
+    /// The names of its two properties, each a list of 32-bit event numbers.
+    pub const COUNTED: &str = "baremeter,model-counted";
+    pub const ESTIMATED: &str = "baremeter,model-estimated";
+}
+
+/// What the known-answer checks saw; `None` where the core has no counter to try.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Probe {
+    /// A write to PMSWINC_EL0 moved a counter.
+    pub increments: Option<bool>,
+    pub cycles_run: bool,
+    /// INST_RETIRED gave the known answer.
+    pub instructions: Option<bool>,
+    /// Known misses gave at least one L1D_CACHE_REFILL.
+    pub refills: Option<bool>,
+}
+
+/// Everything that decides whether one core counts an event.
+#[derive(Clone, Debug)]
+pub struct Support {
+    pub midr: Midr,
+    pub pmu: Info,
+    pub probe: Probe,
+    pub model: Option<Announcement>,
+    /// The device tree describes a simulator, whatever its PMU does.
+    pub simulator: bool,
+}
+
+/// The status that an event would have if it were measured, and why if it would have no value.
+pub type Offer = (Status, String);
+
+const EVENTS_PROHIBITED: &str = "Secure state with MDCR_EL3.SPME clear: firmware at EL3 forbids counting";
+const CYCLES_PROHIBITED: &str = "MDCR_EL3.SCCD is set: firmware at EL3 stops the cycle counter";
+const NO_COUNTERS: &str = "PMCR_EL0.N is 0, so only cycles count; a hypervisor sets it with MDCR_EL2.HPMN";
+const NO_ICOUNT: &str = "QEMU counts instructions only with -icount shift=0";
+
+impl Support {
+    pub fn source(&self) -> Source {
+        // Where no event counter moves, fall back on PMCEID: silicon with an L1D must list this.
+        let has_caches = match self.probe.increments {
+            Some(true) => self.probe.refills,
+            _ => self.pmu.advertises(event::L1D_CACHE_REFILL),
+        };
+        match (&self.model, has_caches) {
+            (Some(_), _) => Source::Model,
+            (None, Some(true)) if !self.simulator => Source::Hardware,
+            (None, _) => Source::Qemu,
+        }
+    }
+
+    /// Each known-answer check: its name, its outcome unless it could not be tried, and what that means.
+    pub fn checks(&self) -> [(&'static str, Option<bool>, &'static str); 4] {
+        let Probe { increments, cycles_run, instructions, refills } = self.probe;
+        let emulated = self.source() == Source::Qemu;
+        let check = |name, outcome: Option<bool>, passed, failed| match (outcome, increments) {
+            (Some(true), _) => (name, outcome, passed),
+            (Some(false), Some(true)) => (name, outcome, failed),
+            (Some(false), _) => (name, outcome, EVENTS_PROHIBITED),
+            (None, _) => (name, outcome, NO_COUNTERS),
+        };
+        let miscounted = if emulated { NO_ICOUNT } else { "INST_RETIRED differs from the known count" };
+        [
+            check("increment", increments, "a write to PMSWINC_EL0 is counted", ""),
+            (
+                "cycles",
+                Some(cycles_run),
+                if cycles_run { "the cycle counter runs" } else { CYCLES_PROHIBITED },
+            ),
+            check("instructions", instructions, "a known loop retires exactly its instructions", miscounted),
+            check(
+                "refills",
+                refills,
+                "known misses count as refills",
+                "known misses count no refill, so this is an emulator",
+            ),
+        ]
+    }
+
+    pub fn offer(&self, event: Event) -> Offer {
+        let status = self.status(event);
+        status.map_or_else(|refusal| refusal, |status| (status, String::new()))
+    }
+
+    fn status(&self, event: Event) -> Result<Status, Offer> {
+        let unsupported = |why: String| Err((Status::Unsupported, why));
+        let (cpu, source) = (self.midr, self.source());
+        let listed = cpu.known().map(|known| known.implements(event));
+        let exists = match source {
+            Source::Hardware => self.pmu.advertises(event).or(listed),
+            Source::Model | Source::Qemu => listed.or(Some(true)),
+        };
+        match exists {
+            Some(true) => {}
+            Some(false) => return unsupported(format!("{cpu} has no event {:#04x}", event.0)),
+            None => {
+                return unsupported(format!("PMCEID does not cover it, and we have no event list for {cpu}"));
+            }
+        }
+        match (event, self.probe.increments) {
+            (event::CPU_CYCLES, _) if self.probe.cycles_run => {}
+            (event::CPU_CYCLES, _) => return Err((Status::Prohibited, CYCLES_PROHIBITED.into())),
+            (event::CHAIN, _) => return unsupported("it only extends another counter".into()),
+            (_, None) => return unsupported(NO_COUNTERS.into()),
+            (_, Some(false)) => return Err((Status::Prohibited, EVENTS_PROHIBITED.into())),
+            (_, Some(true)) => {}
+        }
+        match (&self.model, source, event) {
+            (Some(model), ..) if model.counted.contains(&event) => Ok(Status::Counted),
+            (Some(model), ..) if model.estimated.contains(&event) => Ok(Status::Estimated),
+            (Some(_), ..) if event.info().is_some_and(|info| info.name.ends_with("_SPEC")) => {
+                unsupported("the model does not speculate".into())
+            }
+            (Some(_), ..) => unsupported("the model does not count it".into()),
+            (None, Source::Hardware, _) | (None, _, event::SW_INCR) => Ok(Status::Counted),
+            (None, _, event::CPU_CYCLES) => Ok(Status::Estimated),
+            (None, _, event::INST_RETIRED) if self.probe.instructions == Some(true) => Ok(Status::Counted),
+            (None, _, event::INST_RETIRED) => unsupported(NO_ICOUNT.into()),
+            (None, ..) => unsupported("the emulator does not count it".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pmu::Version;
+
+    fn silicon(midr: u32) -> Support {
+        Support {
+            midr: Midr(midr),
+            pmu: Info { version: Version::V3, counters: 6, common_events: [0x67ff_ffff, 0] },
+            probe: Probe {
+                increments: Some(true),
+                cycles_run: true,
+                instructions: Some(true),
+                refills: Some(true),
+            },
+            model: None,
+            simulator: false,
+        }
+    }
+
+    #[test]
+    fn only_a_counted_refill_makes_it_hardware() {
+        let mut core = silicon(0x410f_d034);
+        assert_eq!(core.source(), Source::Hardware);
+        assert_eq!(Support { simulator: true, ..core.clone() }.source(), Source::Qemu);
+        core.probe.refills = Some(false);
+        assert_eq!(core.source(), Source::Qemu);
+        assert_eq!(core.offer(event::L1D_CACHE).0, Status::Unsupported);
+    }
+
+    #[test]
+    fn big_and_little_cores_answer_for_themselves() {
+        let [little, big, unknown] =
+            [0x410f_d034, 0x410f_d083, 0x510f_8000].map(|midr| silicon(midr).offer(event::L1D_CACHE_RD));
+        assert_eq!(little, (Status::Unsupported, "cortex-a53 has no event 0x40".into()));
+        assert_eq!(big.0, Status::Counted);
+        assert!(unknown.1.ends_with("no event list for cpu-51-800"));
+    }
+
+    #[test]
+    fn silicon_that_may_not_count_names_the_bit() {
+        let mut core = silicon(0x410f_d034);
+        core.probe = Probe { increments: Some(false), refills: Some(false), ..Probe::default() };
+        assert_eq!(core.source(), Source::Hardware);
+        for (event, bit) in [(event::L1D_CACHE, "MDCR_EL3.SPME"), (event::CPU_CYCLES, "MDCR_EL3.SCCD")] {
+            let (status, why) = core.offer(event);
+            assert!(status == Status::Prohibited && why.contains(bit), "{why}");
+        }
+    }
+}
