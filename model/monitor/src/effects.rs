@@ -1,0 +1,179 @@
+//! Does to QEMU's core what a trapped instruction would have done.
+
+use aarch64_cpu::{asm::wfe, registers::*};
+use core::{
+    arch::asm,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+/// SPSR: EL1h with everything masked.
+pub const GUEST_EL1: u64 = 0x3c5;
+const PSTATE_PAN: u64 = 1 << 22;
+const PSCI_CPU_ON: u64 = 0x8400_0003;
+const SMC64: u64 = 1 << 30;
+
+/// A trapped instruction as ESR_EL2 shows it, without its register and direction.
+const fn encoding(op0: u64, op1: u64, crn: u64, crm: u64, op2: u64) -> u64 {
+    0x18 << 26 | op0 << 20 | op2 << 17 | op1 << 14 | crn << 10 | crm << 1
+}
+
+const ENCODING: u64 = encoding(3, 7, 15, 15, 7) | 0x3f << 26;
+const DC_ZVA: u64 = encoding(1, 3, 7, 4, 1);
+
+macro_rules! msr {
+    ($register:literal, $value:expr) => {
+        // SAFETY: the register belongs to the guest or to its PMU, and the monitor uses neither.
+        unsafe { asm!(concat!("msr ", $register, ", {}"), in(reg) { let value: u64 = $value; value }, options(nostack)) }
+    };
+}
+
+unsafe extern "C" {
+    safe fn other_core_entry();
+    fn read_id_register(index: u64) -> u64;
+}
+
+pub fn prepare_core(midr: u64) {
+    let has = |shift: u32| ID_AA64PFR0_EL1.get() >> shift & 0xf != 0;
+    msr!("vpidr_el2", midr);
+    msr!("vmpidr_el2", MPIDR_EL1.get());
+    CNTHCTL_EL2.set(3);
+    CNTVOFF_EL2.set(0);
+    CPTR_EL2.set(if has(32) { 0x32ff } else { 0x33ff });
+    aarch64_cpu::asm::barrier::isb(aarch64_cpu::asm::barrier::SY); // ZCR_EL2 traps until then.
+    if has(32) {
+        msr!("s3_4_c1_c2_0", 0xf); // ZCR_EL2: SVE at its full length
+    }
+    if has(24) {
+        ICC_SRE_EL2.set(0xf);
+    }
+    SCTLR_EL1.set(0x30d0_0800);
+    // QEMU's own PMU only drives the interrupt line, through counter 0's overflow flag.
+    msr!("pmcr_el0", 1);
+    msr!("pmintenset_el1", 1);
+    // With EN every access from EL0 comes to us; with ER alone QEMU would skip the trap.
+    msr!("pmuserenr_el0", 1);
+}
+
+pub fn set_interrupt(level: bool) {
+    if level { msr!("pmovsset_el0", 1) } else { msr!("pmovsclr_el0", 1) }
+}
+
+/// QEMU's value of the feature ID register that is being read, if one is.
+pub fn id_register(esr: u64) -> Option<u64> {
+    let (crm, op2) = (esr >> 1 & 15, esr >> 17 & 7);
+    let is_id = esr & ENCODING == encoding(3, 0, 0, crm, op2) && (1..8).contains(&crm);
+    // SAFETY: the index is within the table.
+    is_id.then(|| unsafe { read_id_register(crm * 8 + op2) })
+}
+
+fn from_el0() -> bool {
+    SPSR_EL2.get() & 0xc == 0
+}
+
+/// The physical address of a guest's store, or the status code of its fault.
+fn translate_store(address: u64) -> Result<u64, u64> {
+    let saved = PAR_EL1.get();
+    // SAFETY: AT writes only PAR_EL1, which is put back.
+    unsafe {
+        if from_el0() {
+            asm!("at s1e0w, {}", "isb", in(reg) address)
+        } else {
+            asm!("at s1e1w, {}", "isb", in(reg) address)
+        }
+    }
+    let par = PAR_EL1.get();
+    msr!("par_el1", saved);
+    if par & 1 == 0 { Ok(par & 0xf_ffff_ffff_f000 | address & 0xfff) } else { Err(par >> 1 & 0x3f) }
+}
+
+/// The syndrome of the data abort that this instruction takes, if it is a DC ZVA that takes one.
+pub fn zero_block_fault(esr: u64, address: u64) -> Option<u64> {
+    let status = (esr & ENCODING == DC_ZVA).then(|| translate_store(address).err())??;
+    Some(if from_el0() { 0x24 << 26 } else { 0x25 << 26 } | 1 << 25 | 1 << 6 | status)
+}
+
+/// Carries out a write or a SYS instruction. QEMU has no caches, so their maintenance needs nothing.
+pub fn perform(esr: u64, value: u64) {
+    macro_rules! writes {
+        ($($register:literal = $($field:literal)+;)+) => {
+            $(if esr & ENCODING == const { encoding($($field),+) } { return msr!($register, value); })+
+        };
+    }
+    match (esr >> 20 & 3, esr >> 10 & 15, esr >> 1 & 15) {
+        // Any TLBI becomes a flush of everything, which is always allowed.
+        // SAFETY: it changes no mapping.
+        (1, 8 | 9, 6 | 7) => unsafe { asm!("tlbi vmalle1") },
+        // SAFETY: as above.
+        (1, 8 | 9, _) => unsafe { asm!("tlbi vmalle1is") },
+        (1, ..) if esr & ENCODING == DC_ZVA => {
+            for word in
+                translate_store(value & !63).into_iter().flat_map(|block| (block..block + 64).step_by(8))
+            {
+                // SAFETY: the guest may write there, and our MMU is off.
+                unsafe { (word as *mut u64).write_volatile(0) };
+            }
+        }
+        (1, ..) => {}
+        _ => {
+            writes! {
+                "sctlr_el1" = 3 0 1 0 0;
+                "ttbr0_el1" = 3 0 2 0 0;
+                "ttbr1_el1" = 3 0 2 0 1;
+                "tcr_el1" = 3 0 2 0 2;
+                "afsr0_el1" = 3 0 5 1 0;
+                "afsr1_el1" = 3 0 5 1 1;
+                "esr_el1" = 3 0 5 2 0;
+                "far_el1" = 3 0 6 0 0;
+                "mair_el1" = 3 0 10 2 0;
+                "amair_el1" = 3 0 10 3 0;
+                "contextidr_el1" = 3 0 13 0 1;
+            }
+        }
+    }
+}
+
+/// Takes a synchronous exception to the guest's EL1.
+pub fn raise(esr: u64, pc: u64, address: u64) {
+    let pstate = SPSR_EL2.get();
+    let vector = if from_el0() { 0x400 } else { (pstate & 1) * 0x200 };
+    let pan = if SCTLR_EL1.get() & 1 << 23 == 0 { PSTATE_PAN } else { pstate & PSTATE_PAN };
+    if esr >> 27 == 0x24 >> 1 {
+        FAR_EL1.set(address);
+    }
+    ESR_EL1.set(esr);
+    ELR_EL1.set(pc);
+    SPSR_EL1.set(pstate);
+    SPSR_EL2.set(GUEST_EL1 | pan);
+    ELR_EL2.set(VBAR_EL1.get() + vector);
+}
+
+/// Where the guest wants a core to start. It lives on the stack of the core that asked.
+pub struct Launch {
+    entry: u64,
+    context: u64,
+    taken: AtomicBool,
+}
+
+impl Launch {
+    pub fn take(&self) -> (u64, u64) {
+        let wanted = (self.entry, self.context);
+        self.taken.store(true, Ordering::Release);
+        wanted
+    }
+}
+
+/// Passes a PSCI call on to QEMU. A core that it starts comes through the monitor first.
+pub fn psci(registers: &mut [u64; 32]) {
+    let [mut x0, x1, mut x2, mut x3, ..] = *registers;
+    let launch = Launch { entry: x2, context: x3, taken: AtomicBool::new(false) };
+    let starts_core = x0 & !SMC64 == PSCI_CPU_ON;
+    if starts_core {
+        (x0, x2, x3) = (PSCI_CPU_ON | SMC64, other_core_entry as *const () as u64, &raw const launch as u64);
+    }
+    // SAFETY: QEMU answers in x0, and touches none of our memory.
+    unsafe { asm!("smc #0", inout("x0") x0, in("x1") x1, in("x2") x2, in("x3") x3) };
+    while starts_core && x0 == 0 && !launch.taken.load(Ordering::Acquire) {
+        wfe();
+    }
+    registers[0] = x0;
+}

@@ -1,0 +1,101 @@
+//! Starts each core, and takes each trap to the model and back.
+
+use crate::effects::{self, Launch};
+use aarch64_cpu::registers::*;
+use baremeter_monitor::{Action, MARKER, Mailbox, Question, mailbox_offset};
+use core::arch::{asm, global_asm};
+
+/// HCR_EL2: RW; pointer authentication allowed (API, APK); and the traps TWI, TID2, TID3, TSC,
+/// TSW, TPCP, TPU, TTLB, TVM and TDZ.
+const HCR: u64 = 1 << 31 | 3 << 40 | 1 << 13 | 7 << 17 | 0x1f << 22 | 1 << 28;
+/// MDCR_EL2: TPM, which traps every PMU register, and HPMN = 6.
+const MDCR: u64 = 1 << 6 | 6;
+
+const WAIT: u64 = 0x01;
+const HVC: u64 = 0x16;
+const SMC: u64 = 0x17;
+const SYSTEM: u64 = 0x18;
+
+global_asm!(
+    include_str!("entry.s"),
+    FIRST_MAILBOX = const mailbox_offset(0),
+    MAILBOX_STRIDE = const mailbox_offset(1) - mailbox_offset(0),
+    start = sym start,
+    trap = sym trap,
+    crash = sym crash,
+);
+
+fn mailbox() -> &'static mut Mailbox {
+    // SAFETY: `entry.s` points TPIDR_EL2 at this core's own mailbox, in RAM that starts as zeros,
+    // which are a valid `Mailbox`. Each entry to the monitor calls this once.
+    unsafe { &mut *(TPIDR_EL2.get() as *mut Mailbox) }
+}
+
+fn ask(mailbox: &mut Mailbox, question: Question) {
+    mailbox.question = question;
+    // SAFETY: the marker is a NOP, during which the plugin writes a valid answer to the mailbox.
+    unsafe { asm!(".inst {}", const MARKER, in("x0") mailbox, options(nostack)) };
+}
+
+/// Sets the core up to enter the guest, and returns the guest's `x0`.
+extern "C" fn start(launch: Option<&Launch>) -> u64 {
+    let mailbox = mailbox();
+    *mailbox = Mailbox::default();
+    let (entry, argument) = launch.map(Launch::take).unwrap_or_else(|| {
+        ask(mailbox, Question::Boot);
+        (mailbox.pc, mailbox.value)
+    });
+    ask(mailbox, Question::Start);
+    effects::prepare_core(mailbox.value);
+    HCR_EL2.set(HCR);
+    MDCR_EL2.set(MDCR);
+    SPSR_EL2.set(effects::GUEST_EL1);
+    ELR_EL2.set(entry);
+    argument
+}
+
+extern "C" fn trap(registers: &mut [u64; 32]) {
+    let (mailbox, esr) = (mailbox(), ESR_EL2.get());
+    let (class, register) = (esr >> 26 & 0x3f, (esr >> 5 & 31) as usize);
+    // HVC has already been stepped over; everything else has not.
+    let pc = ELR_EL2.get() - if class == HVC { 4 } else { 0 };
+    let (operand, was_interrupting) = (registers[register], mailbox.interrupt);
+    (mailbox.esr, mailbox.pc, mailbox.spsr, mailbox.vbar) = (esr, pc, SPSR_EL2.get(), VBAR_EL1.get());
+    mailbox.value = effects::id_register(esr).unwrap_or(operand);
+    match effects::zero_block_fault(esr, operand) {
+        Some(abort) => {
+            mailbox.esr = abort;
+            ask(mailbox, Question::Fault);
+        }
+        None => ask(mailbox, Question::Trap),
+    }
+    if mailbox.interrupt != was_interrupting {
+        effects::set_interrupt(mailbox.interrupt);
+    }
+    match mailbox.action {
+        Action::Retry => return ELR_EL2.set(pc),
+        Action::Raise => return effects::raise(mailbox.esr, pc, operand),
+        Action::Complete => ELR_EL2.set(pc + 4),
+    }
+    match class {
+        SYSTEM if esr & 1 == 1 => registers[register] = mailbox.value,
+        SYSTEM => effects::perform(esr, operand),
+        // Guests written for plain `virt` reach PSCI through HVC, whatever the tree says.
+        HVC | SMC => effects::psci(registers),
+        WAIT => aarch64_cpu::asm::wfi(),
+        _ => {}
+    }
+}
+
+extern "C" fn crash() -> ! {
+    let mailbox = mailbox();
+    (mailbox.esr, mailbox.pc) = (ESR_EL2.get(), ELR_EL2.get());
+    loop {
+        ask(mailbox, Question::Crash);
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    crash()
+}
