@@ -64,7 +64,8 @@ pub struct Request {
     pub cores: Cores,
 }
 
-const REGISTERS: [&str; 7] = ["x1", "x2", "x3", "x4", "x5", "x6", "x7"];
+/// The parameters of an uploaded kernel.
+pub const REGISTERS: [&str; 7] = ["x1", "x2", "x3", "x4", "x5", "x6", "x7"];
 const OPTIONS: [&str; 6] = ["core", "el", "cache", "memory", "repeat", "events"];
 
 /// Whether `c` may be in a name. Names go into commands, logs and spreadsheets unquoted.

@@ -1,0 +1,17 @@
+//! For `cargo install` and `dist`, builds the parts that the program then carries.
+//! `cargo xtask` and plain `cargo build` skip this, so they compile before the bare-metal target exists.
+
+use baremeter_setup::parts;
+use std::{env, path::Path};
+
+fn main() -> anyhow::Result<()> {
+    println!("cargo::rustc-check-cfg=cfg(embedded)");
+    println!("cargo::rustc-env=HOST={}", env::var("TARGET")?);
+    println!("cargo::rerun-if-changed=boards");
+    if cfg!(feature = "embed") && env::var("PROFILE")? == "release" {
+        parts::SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed=../{source}"));
+        parts::build(Path::new(".."), Path::new(&env::var("OUT_DIR")?))?;
+        println!("cargo::rustc-cfg=embedded");
+    }
+    Ok(())
+}

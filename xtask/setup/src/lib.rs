@@ -1,0 +1,66 @@
+//! Gets a machine from "has Rust" to "can run baremeter".
+//!
+//! It is a crate of its own because the host program calls it when it runs from a checkout, and
+//! its build script calls it when it is installed.
+
+pub mod install;
+pub mod parts;
+pub mod rust;
+
+use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSection, SectionFlags, elf};
+use std::{io, process::Command};
+
+/// Runs a command to its end. Its output goes to standard error, since ours is for results.
+pub fn run(command: &mut Command) -> Result<()> {
+    let name = command.get_program().display().to_string();
+    let status = command.stdout(io::stderr()).status().with_context(|| format!("cannot start {name}"))?;
+    ensure!(status.success(), "{name} failed ({status})");
+    Ok(())
+}
+
+/// Runs a command and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot start {name}"))?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// A section of an ELF file that takes memory.
+pub struct Section<'a> {
+    pub address: u64,
+    pub size: u64,
+    pub writable: bool,
+    /// Empty if it starts as zeros.
+    pub bytes: &'a [u8],
+}
+
+pub fn sections<'a>(file: &object::File<'a>) -> Result<Vec<Section<'a>>> {
+    let mut sections = Vec::new();
+    for section in file.sections() {
+        if let SectionFlags::Elf { sh_flags, .. } = section.flags()
+            && sh_flags.contains(elf::SHF_ALLOC)
+        {
+            let writable = sh_flags.contains(elf::SHF_WRITE);
+            sections.push(Section {
+                address: section.address(),
+                size: section.size(),
+                writable,
+                bytes: section.data()?,
+            });
+        }
+    }
+    Ok(sections)
+}
+
+/// The sections' bytes as they lie in memory from `base` on.
+pub fn flatten<'a>(sections: impl IntoIterator<Item = &'a Section<'a>>, base: u64) -> Vec<u8> {
+    let mut image = Vec::new();
+    for section in sections.into_iter().filter(|section| !section.bytes.is_empty()) {
+        let start = (section.address - base) as usize;
+        image.resize(image.len().max(start + section.bytes.len()), 0);
+        image[start..][..section.bytes.len()].copy_from_slice(section.bytes);
+    }
+    image
+}

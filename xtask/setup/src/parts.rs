@@ -1,0 +1,73 @@
+//! Builds the three things that run elsewhere: the firmware, the monitor and the plugin.
+
+use crate::{
+    flatten, run,
+    rust::{SOFT_FLOAT, Toolchain, cargo},
+    sections,
+};
+use anyhow::Result;
+use std::{
+    env::{self, consts},
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+pub const IMAGE: &str = "Image";
+pub const MONITOR: &str = "monitor.bin";
+pub const PLUGIN: &str = "plugin.so";
+
+/// What they are built from, relative to the checkout.
+pub const SOURCES: &[&str] =
+    &["Cargo.toml", "Cargo.lock", "build.rs", "linker.ld", "src", "kernels", "model"];
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
+}
+
+/// Whether nothing has changed since `stamp`. Asking Cargo twice would take as long as a whole run.
+fn is_fresh(checkout: &Path, stamp: &Path) -> bool {
+    let sources = SOURCES.iter().flat_map(|source| walkdir::WalkDir::new(checkout.join(source))).flatten();
+    // A new compiler rebuilds this program, so its own age stands for the compiler's.
+    let mut inputs = sources.map(walkdir::DirEntry::into_path).chain(env::current_exe());
+    modified(stamp)
+        .is_some_and(|built| inputs.all(|input| modified(&input).is_some_and(|changed| changed < built)))
+}
+
+/// Replaces a file in one step, since another run may be reading it.
+fn replace(path: PathBuf, bytes: &[u8]) -> Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    file.write_all(bytes)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Brings [`IMAGE`], [`MONITOR`] and [`PLUGIN`] in the folder `out` up to date.
+pub fn build(checkout: &Path, out: &Path) -> Result<()> {
+    let stamp = out.join("stamp");
+    if is_fresh(checkout, &stamp) {
+        return Ok(());
+    }
+    let (started, target) = (SystemTime::now(), Toolchain::find()?.target(SOFT_FLOAT)?);
+    if !stamp.exists() {
+        eprintln!("Building the firmware and the modelled PMU.");
+    }
+    let (mut firmware, mut plugin) = (target.cargo("build"), cargo());
+    firmware.args(["--profile", "firmware", "--bins", "-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
+    plugin.args(["build", "--profile", "plugin", "-p", "baremeter-plugin"]);
+    for command in [&mut firmware, &mut plugin] {
+        run(command.args(["--quiet", "--locked", "--target-dir"]).arg(out).current_dir(checkout))?;
+    }
+    for (binary, name) in [("firmware", IMAGE), ("monitor", MONITOR)] {
+        let elf = fs::read(out.join(SOFT_FLOAT).join("firmware").join(binary))?;
+        let sections = sections(&object::File::parse(&*elf)?)?;
+        replace(
+            out.join(name),
+            &flatten(&sections, sections.iter().map(|section| section.address).min().unwrap_or(0)),
+        )?;
+    }
+    let library = format!("plugin/{}baremeter_plugin{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
+    replace(out.join(PLUGIN), &fs::read(out.join(library))?)?;
+    Ok(fs::File::create(stamp)?.set_modified(started)?)
+}

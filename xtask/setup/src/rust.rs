@@ -1,0 +1,164 @@
+//! Finds `core` for a bare-metal target: installed, added with rustup, or built from `rust-src`.
+
+use crate::{install, output, run};
+use anyhow::{Context, Result, anyhow, ensure};
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+/// The firmware's target, which keeps the harness out of the SIMD registers.
+pub const SOFT_FLOAT: &str = "aarch64-unknown-none-softfloat";
+/// The target of users' Rust kernels.
+pub const HARD_FLOAT: &str = "aarch64-unknown-none";
+/// Set this to build `core` from source whatever is installed.
+const BUILD_CORE: &str = "BAREMETER_BUILD_CORE";
+
+pub fn rustc() -> Command {
+    Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
+}
+
+/// Cargo, free of the settings that a user or an outer Cargo meant for the host program.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    for setting in ["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "CARGO_BUILD_TARGET", "RUSTC_WORKSPACE_WRAPPER"] {
+        cargo.env_remove(setting);
+    }
+    cargo
+}
+
+/// The active toolchain.
+pub struct Toolchain {
+    sysroot: PathBuf,
+}
+
+/// A target whose `core` is ready.
+pub struct Target {
+    pub name: &'static str,
+    sysroot: PathBuf,
+}
+
+impl Target {
+    /// The `.rlib` files of `core` and its companions.
+    pub fn libraries(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.directory()).into_iter().flatten().flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|kind| kind == "rlib"))
+            .collect()
+    }
+
+    fn directory(&self) -> PathBuf {
+        self.sysroot.join("lib/rustlib").join(self.name).join("lib")
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.libraries().is_empty()
+    }
+
+    /// The flag that shows `rustc` this `core`.
+    pub fn flag(&self) -> OsString {
+        ["--sysroot=".as_ref(), self.sysroot.as_os_str()].into_iter().collect()
+    }
+
+    /// A Cargo subcommand that builds for this target.
+    pub fn cargo(&self, subcommand: &str) -> Command {
+        let mut cargo = cargo();
+        cargo.args([subcommand, "--target", self.name]).env("CARGO_ENCODED_RUSTFLAGS", self.flag());
+        cargo
+    }
+}
+
+impl Toolchain {
+    pub fn find() -> Result<Self> {
+        let sysroot = output(rustc().args(["--print", "sysroot"]))
+            .context("this needs a Rust toolchain, such as rustup installs")?;
+        Ok(Self { sysroot: sysroot.into() })
+    }
+
+    /// The toolchain's own LLD.
+    pub fn linker(&self) -> Option<PathBuf> {
+        let hosts = fs::read_dir(self.sysroot.join("lib/rustlib")).ok()?;
+        hosts.flatten().map(|host| host.path().join("bin/rust-lld")).find(|linker| linker.exists())
+    }
+
+    /// Where a `core` that we build for this very compiler is kept.
+    fn built(&self, name: &'static str) -> Result<Target> {
+        let compiler = crc::Crc::<u64>::new(&crc::CRC_64_XZ).checksum(output(rustc().arg("-vV"))?.as_bytes());
+        let cache = dirs::cache_dir().context("there is no home folder to keep `core` in")?;
+        Ok(Target { name, sysroot: cache.join(format!("baremeter/core-{compiler:016x}")) })
+    }
+
+    /// The target, if it can be used without installing or building anything.
+    pub fn ready(&self, name: &'static str) -> Option<Target> {
+        let installed = Some(Target { name, sysroot: self.sysroot.clone() })
+            .filter(|_| env::var_os(BUILD_CORE).is_none());
+        installed.filter(Target::is_ready).or_else(|| self.built(name).ok().filter(Target::is_ready))
+    }
+
+    pub fn target(&self, name: &'static str) -> Result<Target> {
+        if let Some(target) = self.ready(name) {
+            return Ok(target);
+        }
+        let added = match which::which("rustup") {
+            Ok(_) if env::var_os(BUILD_CORE).is_none() => {
+                install::with_leave(&format!("The Rust target {name}"), &format!("rustup target add {name}"))
+            }
+            _ => Err(anyhow!("the Rust target {name} is missing; install it, or the toolchain's rust-src")),
+        };
+        if added.is_ok()
+            && let Some(target) = self.ready(name)
+        {
+            return Ok(target);
+        }
+        if !self.sysroot.join("lib/rustlib/src/rust/library").is_dir() {
+            return Err(added.err().unwrap_or_else(|| {
+                anyhow!("rustup added {name} to another toolchain than {}", self.sysroot.display())
+            }));
+        }
+        let target = self.built(name)?;
+        build_core(&target).context("could not build `core` from rust-src")?;
+        Ok(target)
+    }
+}
+
+/// Builds `core` and `alloc` once, into a sysroot that plain `rustc` and stable Cargo can use.
+fn build_core(target: &Target) -> Result<()> {
+    let parent = target.sysroot.join("lib/rustlib").join(target.name);
+    fs::create_dir_all(&parent)?;
+    let lock = fs::File::create(parent.join("lock"))?;
+    lock.lock()?;
+    if target.is_ready() {
+        return Ok(());
+    }
+    eprintln!("Building core for {} from source; this happens once.", target.name);
+    let work = tempfile::tempdir_in(&parent)?;
+    let at = |path: &str| work.path().join(path);
+    let manifest = "[package]\nname = 'empty'\nedition = '2021'\n[lib]\npath = 'lib.rs'\n[workspace]\n";
+    fs::write(at("Cargo.toml"), manifest)?;
+    fs::write(at("lib.rs"), "#![no_std]\n")?;
+    let mut build = cargo();
+    build.args(["build", "--quiet", "--release", "-Zbuild-std=core,alloc", "--target", target.name]);
+    build.arg("--manifest-path").arg(at("Cargo.toml")).arg("--target-dir").arg(at("target"));
+    // Bitcode as well as machine code, since the firmware is linked with LTO and kernels are not.
+    run(build.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes"))?;
+    collect_libraries(&at("target").join(target.name), &at("lib"))?;
+    fs::rename(at("lib"), target.directory())?;
+    ensure!(target.is_ready(), "Cargo built no library");
+    Ok(())
+}
+
+fn collect_libraries(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir(to)?;
+    for entry in walkdir::WalkDir::new(from) {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy();
+        if (name.ends_with(".rlib") || name.ends_with(".rmeta")) && !name.starts_with("libempty") {
+            fs::copy(entry.path(), to.join(&*name))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! `bench`: the same loops on bare QEMU, under QEMU's cache plugin and under the model, in one run.
+//! A loop's time is less that of one iteration, so start-up and cache preparation drop out.
+
+use super::measure::{progress, upload};
+use crate::{
+    compile::Unit,
+    files,
+    parts::Parts,
+    report::table::Table,
+    target::{
+        Link, QemuOptions, Session,
+        qemu::{Launch, escape},
+    },
+};
+use anyhow::Result;
+use baremeter_model::config::Config;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// Each time is the best of this many.
+const TRIES: usize = 3;
+/// How many times the work the check of growth does.
+const GROWTH: u64 = 10;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// QEMU's contrib/plugins/cache.c, built as a shared library for this QEMU
+    #[arg(long, value_name = "FILE")]
+    cache_plugin: Option<PathBuf>,
+    /// Iterations of each loop
+    #[arg(long, value_name = "N", default_value_t = 49_000_000, value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
+    iterations: u64,
+    #[command(flatten)]
+    qemu: QemuOptions,
+}
+
+enum Setup<'a> {
+    Bare,
+    CachePlugin(&'a Path),
+    Model,
+}
+
+/// A running firmware that has the loops.
+struct Runner(Session);
+
+impl Runner {
+    fn new(setup: Setup, qemu: &QemuOptions, unit: &Unit) -> Result<Self> {
+        let (parts, config, mut launch) = (Parts::get()?, Config::default(), Launch::new(qemu)?);
+        match setup {
+            Setup::Model => launch.modelled(&config, &parts)?,
+            _ => {
+                drop(launch.command.args(["-machine", "virt", "-m", "256M", "-cpu", config.profile.executor]))
+            }
+        }
+        if let Setup::CachePlugin(path) = setup {
+            let (l1d, l2) = (config.profile.l1d.shape, config.profile.l2.shape);
+            let shapes = format!(
+                "dcachesize={},dassoc={},l2=on,l2cachesize={},l2assoc={}",
+                l1d.size, l1d.ways, l2.size, l2.ways
+            );
+            launch.command.arg("-plugin").arg(format!(
+                "file={},{shapes}",
+                escape(fs::canonicalize(path).map_err(files::cannot_read(path))?)
+            ));
+        }
+        launch.firmware(&parts)?;
+        launch.finish(qemu, 1)?;
+        let mut session = Session::after_boot(Link::to_qemu(launch, PATIENCE)?, PATIENCE)?;
+        upload(&mut session, unit)?;
+        Ok(Self(session))
+    }
+
+    fn seconds(&mut self, entry: u32, iterations: u64, tries: usize) -> Result<f64> {
+        let mut best = [f64::MAX; 2];
+        for (slot, iterations) in [(0, 1), (1, iterations + 1)].repeat(tries) {
+            let started = Instant::now();
+            self.0.command(&format!("exec loop@{entry} x1={iterations}"))?;
+            best[slot] = started.elapsed().as_secs_f64().min(best[slot]);
+        }
+        Ok(best[1] - best[0])
+    }
+
+    /// QEMU's peak resident memory, where the host has Linux's `/proc`.
+    fn peak_memory(&self) -> String {
+        let status = self
+            .0
+            .link
+            .qemu()
+            .and_then(|qemu| fs::read_to_string(format!("/proc/{}/status", qemu.child.id())).ok())
+            .unwrap_or_default();
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+        kib.map_or("unknown".into(), |kib| format!("{:.1} MiB", kib / 1024.0))
+    }
+}
+
+pub fn run(Options { cache_plugin, iterations, qemu }: &Options) -> Result<()> {
+    let unit = Unit::from_assembly("bench.s", include_str!("bench.s"))?;
+    let start = |setup| Runner::new(setup, qemu, &unit);
+    let (mut bare, mut model) = (start(Setup::Bare)?, start(Setup::Model)?);
+    let mut plugin = cache_plugin.as_deref().map(|path| start(Setup::CachePlugin(path))).transpose()?;
+    let mut table = Table::new(&["loop", "bare qemu", "cache plugin", "model", "model/bare", "plugin/model"]);
+    for (name, entry) in progress("Timing", unit.functions.len()).wrap_iter(unit.functions.iter()) {
+        let time = |runner: &mut Runner| runner.seconds(*entry, *iterations, TRIES);
+        let (bare, theirs, ours) =
+            (time(&mut bare)?, plugin.as_mut().map(time).transpose()?, time(&mut model)?);
+        let seconds = [Some(bare), theirs, Some(ours)].map(|time| time.map(|time| format!("{time:.3} s")));
+        let ratios = [Some(ours / bare), theirs.map(|theirs| theirs / ours)]
+            .map(|ratio| ratio.map(|ratio| format!("{ratio:.1}x")));
+        table.push(
+            [Some(name.clone())]
+                .into_iter()
+                .chain(seconds)
+                .chain(ratios)
+                .map(|cell| cell.unwrap_or("not run".into()).into()),
+        );
+    }
+    files::print(format!("{iterations} iterations, best of {TRIES}, start-up aside\n{}", table.text()))?;
+    let (name, entry) = &unit.functions[0];
+    let (once, before) = (model.seconds(*entry, *iterations, TRIES)?, model.peak_memory());
+    let (grown, after) = (model.seconds(*entry, GROWTH * iterations, 1)? / once, model.peak_memory());
+    files::print(format!(
+        "At {GROWTH} times the work, `{name}` takes {grown:.1} times as long; QEMU's peak memory goes from {before} to {after}.\n"
+    ))
+}

@@ -1,0 +1,36 @@
+//! `check`: a saved log, through the same judgement as a live run.
+
+use super::{Outcome, conclude::ResultOptions};
+use crate::{expect, files, log::Log, report};
+use anyhow::Result;
+use baremeter_firmware::bad;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The saved log, or - for standard input. Of several boots, the last is judged
+    log: PathBuf,
+    /// Write a new expectation file that this log meets
+    #[arg(long, value_name = "FILE", conflicts_with = "expect")]
+    write_expect: Option<PathBuf>,
+    #[command(flatten)]
+    results: ResultOptions,
+}
+
+pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Outcome> {
+    if let Some(file) = write_expect.as_ref().filter(|file| file.metadata().is_ok_and(|old| old.len() > 0)) {
+        return Err(bad!(
+            "{} exists, and may hold your changes; remove it or give another name",
+            file.display()
+        )
+        .into());
+    }
+    let show = |log: &Log| {
+        if let Some(file) = write_expect.as_ref().filter(|_| log.ensure_measured().is_ok()) {
+            files::write(file, expect::starter(log))?;
+            eprintln!("Wrote {}.", file.display());
+        }
+        report::results(log, results.format)
+    };
+    results.conclude_with(&[path], || Log::read(path), show)
+}

@@ -1,0 +1,125 @@
+//! `image` and `flash`: the firmware as files, on a card, or through U-Boot.
+
+use super::{Outcome, conclude::ResultOptions};
+use crate::{
+    boards::{Board, card, uboot},
+    files,
+    parts::Parts,
+    target::{Link, PortOptions, Session, Timeout},
+};
+use anyhow::Result;
+use baremeter_firmware::{bad, board::options::NO_AUTORUN, input::BadInput};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+#[derive(clap::Args)]
+pub struct ImageOptions {
+    /// rpi3, rpi4, rpi5, uboot, or a board's own FILE.toml
+    #[arg(long, value_name = "NAME", value_parser = Board::named)]
+    board: Option<Board>,
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("way").args(["to", "port"]).required(true))]
+pub struct Options {
+    /// rpi3, rpi4, rpi5, uboot, or a board's own FILE.toml
+    #[arg(long, value_name = "NAME", value_parser = Board::named, required_unless_present = "undo")]
+    board: Option<Board>,
+    /// The mounted boot partition
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["append", "log", "expect", "junit"])]
+    to: Option<PathBuf>,
+    /// Take the firmware off the partition again
+    #[arg(long, requires = "to", conflicts_with = "port")]
+    undo: bool,
+    /// With --port: boot arguments, such as baremeter.console=pl011,0x9000000
+    #[arg(long, value_name = "TEXT", value_parser = boot_arguments)]
+    append: Option<String>,
+    /// With --port: save the UART log
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    #[command(flatten)]
+    port: PortOptions,
+    #[command(flatten)]
+    timeout: Timeout,
+    #[command(flatten)]
+    results: ResultOptions,
+}
+
+/// They are typed at U-Boot's shell, which has no reliable quoting.
+fn boot_arguments(text: &str) -> Result<String, BadInput> {
+    match text.chars().find(|&c| !c.is_ascii_alphanumeric() && !" ._,=:/+-".contains(c)) {
+        Some(special) => Err(bad!("U-Boot's shell would not take {special:?} as text")),
+        None => Ok(text.into()),
+    }
+}
+
+pub fn image(ImageOptions { board, output }: &ImageOptions) -> Result<()> {
+    let image = output.join(board.as_ref().map_or(Path::new("Image"), |board| &board.image));
+    let config = board.as_ref().map(|board| (output.join(&board.config), board.lines(&board.image)));
+    let foreign_config =
+        config.as_ref().filter(|(path, lines)| fs::read(path).is_ok_and(|old| old != lines.as_bytes()));
+    if let Some(path) = Some(&image)
+        .filter(|image| !card::is_ours_or_absent(image))
+        .or(foreign_config.map(|config| &config.0))
+    {
+        return Err(bad!(
+            "{} exists and is not ours; use an empty folder, or `flash --to` for a card",
+            path.display()
+        )
+        .into());
+    }
+    for (path, bytes) in [(image, Parts::get()?.image.into_owned())]
+        .into_iter()
+        .chain(config.map(|(path, lines)| (path, lines.into_bytes())))
+    {
+        files::write(&path, bytes)?;
+        files::print(format!("{}\n", path.display()))?;
+    }
+    Ok(())
+}
+
+fn undo(board: Option<&Board>, root: &Path) -> Result<(), BadInput> {
+    // Without --board, whichever of the built-in boards' configuration files has our block.
+    let boards = board.map_or_else(Board::built_in, |board| vec![board.clone()]);
+    let cards: Vec<_> = boards.iter().map(|board| card::Card::open(board, root)).collect::<Result<_, _>>()?;
+    cards.iter().find(|card| card.has_block).unwrap_or(&cards[0]).undo()
+}
+
+pub fn run(options: &Options) -> Result<Outcome> {
+    match (&options.board, &options.to, &options.port.port) {
+        (board, Some(root), _) if options.undo => {
+            undo(board.as_ref(), root)?;
+            eprintln!("{} boots what it did before.", root.display());
+        }
+        (Some(board), Some(root), _) => {
+            card::Card::open(board, root)?.install(&Parts::get()?.image)?;
+            eprintln!(
+                "Installed on {}. Unmount it and boot the board, then: baremeter run --port DEV",
+                root.display()
+            );
+        }
+        (Some(board), None, Some(port)) => return through_u_boot(options, board, port),
+        _ => unreachable!("the argument rules leave no other case"),
+    }
+    Ok(Outcome::Passed)
+}
+
+/// The firmware runs the suite as it starts, so that is the result.
+fn through_u_boot(options: &Options, board: &Board, port: &str) -> Result<Outcome> {
+    files::keep_apart(options.log.as_deref(), options.results.paths())?;
+    options.results.conclude(&[], || {
+        let (parts, timeout) = (Parts::get()?, options.timeout.limit);
+        let mut link = Link::to_board(port, &options.port, timeout)?;
+        link.transcript = options.log.as_deref().map(files::create).transpose()?;
+        uboot::boot(&mut link, board, &parts.image, options.append.as_deref(), timeout)?;
+        let mut session = Session::after_boot(link, timeout)?;
+        if options.append.as_ref().is_some_and(|arguments| arguments.contains(NO_AUTORUN)) {
+            session.command("run")?;
+        }
+        session.log()
+    })
+}

@@ -1,0 +1,42 @@
+//! `lint`: rustfmt, clippy with warnings denied for the host and for bare metal, and licences.
+
+use super::{Outcome, licences};
+use crate::parts;
+use anyhow::Result;
+use baremeter_setup::rust::{SOFT_FLOAT, Toolchain, cargo};
+use std::{fs, process::Command};
+
+/// Rust files that `cargo fmt` does not find: macros declare them, or they are built on demand.
+const LOOSE_FILES: [&str; 3] = ["kernels", "examples", "xtask/src/compile/support"];
+
+pub fn run() -> Result<Outcome> {
+    let checkout = parts::checkout()?;
+    let mut steps =
+        [cargo(), Command::new("rustfmt"), cargo(), Toolchain::find()?.target(SOFT_FLOAT)?.cargo("clippy")];
+    let [format, loose, host, bare_metal] = &mut steps;
+    format.args(["fmt", "--all", "--check"]);
+    let files = LOOSE_FILES
+        .iter()
+        .flat_map(|folder| fs::read_dir(checkout.join(folder)))
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    loose
+        .args(["--check", "--edition", "2024"])
+        .args(files.filter(|path| path.extension().is_some_and(|kind| kind == "rs")));
+    host.args(["clippy", "--workspace", "--all-targets"]);
+    bare_metal.args(["-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
+    for clippy in [host, bare_metal] {
+        clippy.args(["--quiet", "--locked", "--", "-D", "warnings"]);
+    }
+    let mut is_clean = true;
+    for step in &mut steps {
+        is_clean &= step.current_dir(checkout).status()?.success();
+    }
+    for problem in licences::problems(checkout)? {
+        eprintln!("{problem}");
+        is_clean = false;
+    }
+    eprintln!("Format, clippy and licences: {}.", if is_clean { "clean" } else { "FAILED" });
+    Ok(if is_clean { Outcome::Passed } else { Outcome::Failed })
+}

@@ -1,0 +1,73 @@
+//! `--asm`: two functions, with N and 2N copies of the text. Their difference is N copies and
+//! nothing else, whatever the call and `--init` cost.
+
+use super::{Runnable, Unit};
+use anyhow::Result;
+use baremeter_firmware::{bad, request::Program};
+use std::rc::Rc;
+
+pub const MAX_UNROLL: u32 = 100_000;
+const NAME: &str = "asm";
+
+#[derive(Clone)]
+pub struct Snippet {
+    pub text: String,
+    pub init: String,
+    pub copies: u32,
+}
+
+impl Snippet {
+    /// The return address waits in a system register, so the snippet may use x30 and no data is touched.
+    fn function(&self, name: &str, copies: u32) -> String {
+        let Self { text, init, .. } = self;
+        format!(
+            ".text\n.balign 64\n.global {name}\n{name}:\nmsr tpidr_el0, x30\n{name}_init:\n{init}\n\
+             {name}_copies:\n.rept {copies}\n{text}\n.endr\n{name}_end:\nmrs x30, tpidr_el0\nret\n.ltorg\n"
+        )
+    }
+
+    pub fn build(self) -> Result<Runnable> {
+        if self.text.trim().is_empty() {
+            return Err(bad!("--asm is empty").into());
+        }
+        let source = self.function("once", self.copies) + &self.function("twice", 2 * self.copies);
+        let mut unit = Unit::from_assembly("--asm", &source).map_err(|error| {
+            // Each part by itself gives its message once, with its own line numbers.
+            let alone =
+                |option, text: &str| Unit::from_assembly(option, &format!("{text}\n.global f\nf: ret")).err();
+            alone("--init", &self.init).or_else(|| alone("--asm", &self.text)).unwrap_or(error)
+        })?;
+        let [baseline, entry] = ["once", "twice"].map(|name| unit.symbol(name).expect("it is defined above"));
+        let program = Program::Uploaded { name: NAME.into(), entry, baseline, copies: self.copies };
+        unit.snippet = Some(self);
+        Ok(Runnable { program, unit: Some(Rc::new(unit)) })
+    }
+
+    /// Which instruction lies at `offset`, from the label at or before it.
+    pub(super) fn place(&self, unit: &Unit, offset: u32) -> Option<String> {
+        let (function, copies) =
+            if offset < unit.symbol("twice")? { ("once", self.copies) } else { ("twice", 2 * self.copies) };
+        let [init, start, end] =
+            ["init", "copies", "end"].map(|label| unit.symbol(&format!("{function}_{label}")));
+        let (option, text, start, length) = match (init?, start?, end?) {
+            (init, start, _) if (init..start).contains(&offset) => ("--init", &self.init, init, start - init),
+            (_, start, end) if (start..end).contains(&offset) => {
+                ("--asm", &self.text, start, (end - start) / copies)
+            }
+            _ => return None,
+        };
+        let (copy, within) = ((offset - start).checked_div(length)?, (offset - start) % length);
+        let statements: Vec<&str> =
+            text.split([';', '\n']).map(str::trim).filter(|statement| !statement.is_empty()).collect();
+        let quoted = statements
+            .get(within as usize / 4)
+            .filter(|_| statements.len() == length as usize / 4)
+            .map(|statement| format!(" `{statement}`"));
+        Some(format!(
+            "instruction {}{} of {option} (+{within:#x}), copy {}",
+            within / 4 + 1,
+            quoted.unwrap_or_default(),
+            copy + 1
+        ))
+    }
+}

@@ -1,0 +1,144 @@
+//! A verified UART log, and reading one from a stream of any length.
+
+mod lines;
+mod reader;
+
+use crate::files;
+use anyhow::{Result, anyhow};
+use baremeter_firmware::{
+    event::Event,
+    fault::Fault,
+    metric::{METRICS, Metric},
+    reading::{Reading, Status},
+    request::MemoryType,
+    support::Source,
+    wire::{Core, Heading, Verdict},
+};
+pub use reader::Reader;
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+/// One run of the firmware, from its first record to its end mark.
+#[derive(Debug, PartialEq)]
+pub struct Log {
+    pub source: Source,
+    pub cores: Vec<Core>,
+    /// The cores that cannot measure, and why.
+    pub offline: Vec<(usize, String)>,
+    pub results: Vec<Measurement>,
+    pub offers: Vec<Offer>,
+    pub checks: Vec<Check>,
+    /// The first measurement that failed.
+    pub failure: Option<Failure>,
+}
+
+/// One kernel on one core.
+#[derive(Debug, PartialEq)]
+pub struct Measurement {
+    pub heading: Heading,
+    pub readings: Vec<(Event, Reading)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Offer {
+    pub core: usize,
+    pub event: Event,
+    pub status: Status,
+    pub reason: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Check {
+    pub core: usize,
+    pub name: String,
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Failure {
+    pub text: String,
+    pub fault: Option<Fault>,
+}
+
+impl Log {
+    /// Reads the last run in a file, or in standard input for `-`.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut input: Box<dyn Read> = match path.to_str() {
+            Some("-") => Box::new(io::stdin().lock()),
+            _ => Box::new(File::open(path).map_err(files::cannot_read(path))?),
+        };
+        let mut reader = Reader::default();
+        io::copy(&mut input, &mut reader).map_err(files::cannot_read(path))?;
+        reader.finish().map_err(|damage| anyhow!("{}, {damage}", path.display()))
+    }
+
+    pub fn core(&self, number: usize) -> &Core {
+        self.cores
+            .iter()
+            .find(|core| core.number == number)
+            .expect("the reader refuses a result of an unknown core")
+    }
+
+    /// Refuses a run that failed, or that counted nothing and so would pass any test.
+    pub fn ensure_measured(&self) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            return Err(anyhow!("{}", failure.text));
+        }
+        let mut readings = self.results.iter().flat_map(|result| &result.readings);
+        match (readings.clone().any(|(_, reading)| reading.value().is_some()), readings.next()) {
+            (true, _) => Ok(()),
+            (false, Some((event, reading))) => Err(anyhow!("no event was counted: {event} is {reading}")),
+            (false, None) => Err(anyhow!("no event was counted: the log holds no measurement")),
+        }
+    }
+}
+
+impl Measurement {
+    pub fn reading(&self, event: Event) -> Option<&Reading> {
+        self.readings.iter().find(|(own, _)| *own == event).map(|(_, reading)| reading)
+    }
+
+    /// The event's value, or why there is none.
+    pub fn count(&self, event: Event) -> Result<f64, String> {
+        let reading = self.reading(event).ok_or_else(|| format!("{event} was not measured"))?;
+        reading.value().map(|value| value.as_f64()).ok_or_else(|| format!("{event} is {reading}"))
+    }
+
+    /// The metric, if its events were counted in one pass and the divisor is above 0.
+    pub fn metric(&self, metric: &Metric) -> Option<f64> {
+        let [above, below] =
+            [metric.numerator, metric.denominator].map(|event| self.reading(event)?.summary().ok());
+        let (above, below) = above
+            .zip(below)
+            .filter(|(above, below)| above.pass == below.pass && below.value.as_f64() > 0.0)?;
+        Some(f64::from(metric.scale) * above.value.as_f64() / below.value.as_f64())
+    }
+
+    pub fn metrics(&self) -> impl Iterator<Item = (&'static Metric, f64)> {
+        METRICS.iter().filter_map(|metric| Some((metric, self.metric(metric)?)))
+    }
+
+    /// `lines=10 x2=3`.
+    pub fn parameters(&self) -> String {
+        self.heading
+            .parameters
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    /// `stores lines=10 (core 0, EL1, cold)`: enough to tell it from any other result.
+    pub fn title(&self) -> String {
+        let Heading { kernel, core, el, cache, memory, .. } = &self.heading;
+        let memory = if *memory == MemoryType::Cacheable { String::new() } else { format!(", {memory}") };
+        format!(
+            "{} (core {core}, EL{el}, {cache}{memory})",
+            format!("{kernel} {}", self.parameters()).trim_end()
+        )
+    }
+}

@@ -1,0 +1,34 @@
+//! The host program: `cargo xtask` in a checkout, `baremeter` once installed.
+//! It is a client of the firmware's prompt, and reads a live run and a saved log with the same code.
+
+mod boards;
+mod cli;
+mod commands;
+mod compile;
+mod expect;
+mod files;
+mod log;
+mod parts;
+mod process;
+mod report;
+mod target;
+
+use baremeter_firmware::input::BadInput;
+use clap::Parser;
+use commands::Outcome;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let command = cli::Cli::parse().command;
+    let result = process::clean_up_on_signals().and_then(|()| cli::dispatch(command));
+    process::clean_up();
+    ExitCode::from(match result {
+        Ok(Outcome::Passed) => 0,
+        Ok(Outcome::Failed) => 1,
+        Ok(Outcome::Refused) => 2,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            if error.is::<BadInput>() { 2 } else { 3 }
+        }
+    })
+}

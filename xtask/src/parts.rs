@@ -1,0 +1,38 @@
+//! The firmware, monitor and plugin: carried by an installed program, built by one in a checkout.
+
+use anyhow::{Result, ensure};
+use std::{borrow::Cow, path::Path};
+
+pub struct Parts {
+    pub image: Cow<'static, [u8]>,
+    pub monitor: Cow<'static, [u8]>,
+    pub plugin: Cow<'static, [u8]>,
+}
+
+/// The checkout that this program was built from.
+pub fn checkout() -> Result<&'static Path> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().filter(|_| !cfg!(embedded));
+    ensure!(root.is_some_and(Path::exists), "this needs the source: run it as `cargo xtask` in a checkout");
+    Ok(root.expect("just checked"))
+}
+
+impl Parts {
+    #[cfg(embedded)]
+    pub fn get() -> Result<Self> {
+        macro_rules! carried {
+            ($name:literal) => {
+                Cow::Borrowed(include_bytes!(concat!(env!("OUT_DIR"), "/", $name)))
+            };
+        }
+        Ok(Self { image: carried!("Image"), monitor: carried!("monitor.bin"), plugin: carried!("plugin.so") })
+    }
+
+    #[cfg(not(embedded))]
+    pub fn get() -> Result<Self> {
+        use baremeter_setup::parts::{IMAGE, MONITOR, PLUGIN, build};
+        let out = checkout()?.join("target/parts");
+        build(checkout()?, &out)?;
+        let read = |name| std::fs::read(out.join(name)).map(Cow::Owned);
+        Ok(Self { image: read(IMAGE)?, monitor: read(MONITOR)?, plugin: read(PLUGIN)? })
+    }
+}

@@ -1,0 +1,109 @@
+//! Child processes and the scratch folder. Neither outlives us: not after an error, a time-out or
+//! a signal, and on Linux the children not even after SIGKILL.
+
+use anyhow::{Context, Result};
+use nix::{
+    sys::signal::{self, Signal},
+    unistd::Pid,
+};
+use std::{
+    path::PathBuf,
+    process::{self, Command, ExitStatus},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    thread,
+    time::{Duration, Instant},
+};
+use tempfile::TempDir;
+
+struct Owned {
+    scratch: Option<TempDir>,
+    children: Vec<Weak<Mutex<process::Child>>>,
+}
+
+static OWNED: Mutex<Owned> = Mutex::new(Owned { scratch: None, children: Vec::new() });
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn end(child: &Mutex<process::Child>) {
+    let mut child = lock(child);
+    // Asked first, QEMU puts a terminal that it has been using back as it was.
+    if let (Ok(None), Ok(id)) = (child.try_wait(), child.id().try_into()) {
+        signal::kill(Pid::from_raw(id), Signal::SIGTERM).ok();
+    }
+    let deadline = Instant::now() + Duration::from_millis(200);
+    while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    child.kill().and_then(|()| child.wait()).ok();
+}
+
+impl Owned {
+    fn release(&mut self) {
+        self.children.drain(..).filter_map(|child| child.upgrade()).for_each(|child| end(&child));
+        self.scratch = None;
+    }
+}
+
+pub fn clean_up() {
+    lock(&OWNED).release();
+}
+
+pub fn clean_up_on_signals() -> Result<()> {
+    Ok(ctrlc::set_handler(|| {
+        // The lock is held to the end, so nothing new starts, and `main` reports no error of its own.
+        let mut owned = lock(&OWNED);
+        owned.release();
+        process::exit(130);
+    })?)
+}
+
+/// A new, empty folder that only this run uses.
+pub fn scratch() -> Result<PathBuf> {
+    let mut owned = lock(&OWNED);
+    let root = match &mut owned.scratch {
+        Some(root) => root,
+        empty => empty.insert(
+            TempDir::with_prefix("baremeter-").context("cannot make a temporary folder; see TMPDIR")?,
+        ),
+    };
+    Ok(TempDir::new_in(root)?.keep())
+}
+
+/// A process that ends when this is dropped.
+pub struct Child(Arc<Mutex<process::Child>>);
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> std::io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        #[allow(unsafe_code, reason = "the parent-death signal can only be set in the child")]
+        // SAFETY: the closure makes one system call, and allocates nothing.
+        unsafe {
+            use nix::sys::prctl;
+            std::os::unix::process::CommandExt::pre_exec(command, || {
+                Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+            });
+        }
+        let mut owned = lock(&OWNED);
+        let child = Arc::new(Mutex::new(command.spawn()?));
+        owned.children.retain(|old| old.strong_count() > 0);
+        owned.children.push(Arc::downgrade(&child));
+        Ok(Self(child))
+    }
+
+    pub fn id(&self) -> u32 {
+        lock(&self.0).id()
+    }
+
+    /// Its exit status, if it has ended.
+    pub fn status(&self) -> Option<ExitStatus> {
+        lock(&self.0).try_wait().ok().flatten()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        end(&self.0);
+    }
+}

@@ -1,0 +1,96 @@
+//! Results for programs. A reading that has no value has no `value`.
+
+use super::table::Table;
+use crate::log::{Log, Measurement};
+use baremeter_firmware::{
+    reading::{Reading, Value},
+    request::El,
+};
+use serde_json::{Map, Value as Json, json};
+
+const SCHEMA: u32 = 1;
+
+/// The text of a JSON document.
+pub fn json_text(document: &Json) -> String {
+    format!("{document:#}\n")
+}
+
+fn number(value: Value) -> Json {
+    value
+        .as_whole()
+        .and_then(serde_json::Number::from_i128)
+        .map_or_else(|| value.as_f64().into(), Json::Number)
+}
+
+fn reading(reading: &Reading) -> Json {
+    let status = reading.status().word();
+    match reading.summary() {
+        Ok(summary) => {
+            json!({"status": status, "value": number(summary.value), "min": number(summary.min), "max": number(summary.max)})
+        }
+        Err(reason) => json!({"status": status, "reason": reason}),
+    }
+}
+
+fn result(log: &Log, result: &Measurement) -> Json {
+    let heading = &result.heading;
+    let parameters: Map<_, _> =
+        heading.parameters.iter().map(|(name, value)| (name.clone(), (*value).into())).collect();
+    let events: Map<_, _> =
+        result.readings.iter().map(|(event, own)| (event.to_string(), reading(own))).collect();
+    let metrics: Map<_, _> =
+        result.metrics().map(|(metric, value)| (metric.key.into(), value.into())).collect();
+    json!({
+        "kernel": heading.kernel, "params": parameters, "core": heading.core, "cpu": log.core(heading.core).cpu,
+        "el": u8::from(heading.el == El::Os), "cache": heading.cache.word(), "memory": heading.memory.word(),
+        "repeat": heading.repeat, "copies": heading.copies, "events": events, "metrics": metrics,
+    })
+}
+
+pub fn json(log: &Log) -> Json {
+    let cores = log.cores.iter().map(|core| {
+        let caches = (1..).zip(&core.caches).map(|(level, c)| json!({"level": level, "size": c.size, "ways": c.ways, "line": c.line}));
+        json!({
+            "core": core.number, "cpu": core.cpu, "midr": core.midr.0, "mpidr": core.mpidr, "entry_el": core.entry,
+            "pmu": core.pmu.to_string(), "counters": core.counters, "caches": caches.collect::<Json>(),
+        })
+    });
+    json!({
+        "schema": SCHEMA,
+        "source": log.source.word(),
+        "results": log.results.iter().map(|own| result(log, own)).collect::<Json>(),
+        "cores": cores.collect::<Json>(),
+        "offline": log.offline.iter().map(|(core, reason)| json!({"core": core, "reason": reason})).collect::<Json>(),
+    })
+}
+
+/// A row for each event of each result.
+pub fn table(log: &Log) -> Table {
+    let mut table = Table::new(&[
+        "source", "kernel", "params", "core", "cpu", "el", "cache", "memory", "event", "status", "value",
+        "min", "max", "reason",
+    ]);
+    for own in &log.results {
+        let head = result(log, own);
+        for (event, counted) in &own.readings {
+            let (start, cells) = (
+                [log.source.word().into(), head["kernel"].clone(), own.parameters().into()],
+                reading(counted),
+            );
+            let place = ["core", "cpu", "el", "cache", "memory"].map(|key| head[key].clone());
+            let outcome = ["status", "value", "min", "max", "reason"].map(|key| cells[key].clone());
+            table.push(start.into_iter().chain(place).chain([event.to_string().into()]).chain(outcome));
+        }
+    }
+    table
+}
+
+impl Table {
+    /// A JSON document with the rows, as objects, under `key`, and `extra` beside them.
+    pub fn json(&self, key: &str, extra: impl IntoIterator<Item = (&'static str, Json)>) -> String {
+        let mut document = json!({"schema": SCHEMA});
+        extra.into_iter().for_each(|(name, value)| document[name] = value);
+        document[key] = self.objects();
+        json_text(&document)
+    }
+}

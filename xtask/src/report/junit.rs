@@ -1,0 +1,45 @@
+//! The JUnit report: a test case for each expectation, or for each result if there are none.
+
+use crate::{expect::Finding, log::Log};
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+/// XML 1.0 has no way at all to write some characters.
+fn legal(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
+}
+
+fn case(group: &str, name: &str, problem: Option<(NonSuccessKind, String)>) -> TestCase {
+    let status = problem.map_or_else(TestCaseStatus::success, |(kind, message)| {
+        let mut status = TestCaseStatus::non_success(kind);
+        status.set_message(legal(&message));
+        status
+    });
+    let mut case = TestCase::new(legal(name), status);
+    case.set_classname(legal(group));
+    case
+}
+
+fn report(name: &str, cases: impl IntoIterator<Item = TestCase>) -> Result<String> {
+    let (mut report, mut suite) = (Report::new("baremeter"), TestSuite::new(name));
+    suite.add_test_cases(cases);
+    Ok(report.add_test_suite(suite).to_string()?)
+}
+
+pub fn measured(log: &Log, findings: &[Finding]) -> Result<String> {
+    let failure = |finding: &Finding| {
+        finding.failure.as_ref().map(|why| (NonSuccessKind::Failure, format!("{}: {why}", finding.place)))
+    };
+    let judged = findings.iter().map(|finding| case(&finding.group, &finding.name, failure(finding)));
+    let unjudged = log
+        .results
+        .iter()
+        .filter(|_| findings.is_empty())
+        .map(|result| case(&result.title(), "measured", None));
+    report(&format!("baremeter (source: {})", log.source), judged.chain(unjudged))
+}
+
+/// An error, not a failure: nothing is known about the expectations.
+pub fn not_measured(why: &str) -> Result<String> {
+    report("baremeter", [case("log", "measured", Some((NonSuccessKind::Error, why.into())))])
+}

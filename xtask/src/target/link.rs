@@ -1,0 +1,232 @@
+//! A UART at the other end of something: QEMU, a serial port, or a serial server.
+//! It moves bytes and says why it cannot; it knows nothing of what they mean.
+
+use super::{
+    PortOptions,
+    qemu::{Launch, Qemu},
+};
+use anyhow::{Context, Error, Result, anyhow, bail};
+use baremeter_firmware::bad;
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read, Write},
+    net::{TcpStream, ToSocketAddrs},
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+/// How long one read waits.
+const TICK: Duration = Duration::from_millis(20);
+/// The smallest receive FIFO that we know of, the Raspberry Pi mini UART's.
+const SMALLEST_FIFO: usize = 8;
+/// How long a board has to echo what it was sent.
+const ECHO_PATIENCE: Duration = Duration::from_secs(2);
+/// The most that one answer may hold.
+const MAX_ANSWER: usize = 16 << 20;
+
+trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
+
+enum End {
+    Qemu(Qemu),
+    Board { name: String, baud: u32, reset: Option<String> },
+}
+
+pub struct Link {
+    stream: Box<dyn Stream>,
+    end: End,
+    /// What has arrived since it was last taken.
+    pub received: Vec<u8>,
+    /// Gets a copy of every byte that arrives.
+    pub transcript: Option<File>,
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+}
+
+fn open_server(address: &str, patience: Duration) -> Result<TcpStream> {
+    let mut stream = Err(anyhow!("{address} has no address"));
+    for address in address.to_socket_addrs().map_err(|error| bad!("--port tcp:{address}: {error}"))? {
+        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, patience).map_err(Error::from));
+    }
+    let stream = stream.with_context(|| format!("cannot reach the serial server at {address}"))?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(TICK))?;
+    Ok(stream)
+}
+
+fn open_device(name: &str, baud: u32) -> Result<Box<dyn serialport::SerialPort>> {
+    // A pseudo-terminal has no DTR line, and on some boards DTR is the reset.
+    serialport::new(name, baud).timeout(TICK).preserve_dtr_on_open().open().map_err(|error| {
+        match error.kind() {
+            _ if !Path::new(name).exists() => anyhow!("there is no port {name}; is the cable plugged in?"),
+            serialport::ErrorKind::NoDevice => {
+                anyhow!("{name} is busy; close the terminal program or the other run that has it open")
+            }
+            serialport::ErrorKind::Io(ErrorKind::PermissionDenied) => {
+                anyhow!("you may not open {name}; join the group that owns it, often dialout")
+            }
+            _ => anyhow!("cannot use {name} as a serial port at {baud} baud: {error}"),
+        }
+    })
+}
+
+impl Link {
+    fn new(stream: impl Stream + 'static, end: End) -> Self {
+        Self { stream: Box::new(stream), end, received: Vec::new(), transcript: None }
+    }
+
+    pub fn to_board(name: &str, options: &PortOptions, patience: Duration) -> Result<Self> {
+        let baud = options.baud.unwrap_or(115_200);
+        let end = End::Board { name: name.into(), baud, reset: options.reset_cmd.clone() };
+        Ok(match name.strip_prefix("tcp:") {
+            Some(address) => Self::new(open_server(address, patience)?, end),
+            None => Self::new(open_device(name, baud)?, end),
+        })
+    }
+
+    /// Starts QEMU, and takes whichever of its serial ports speaks first.
+    pub fn to_qemu(launch: Launch, patience: Duration) -> Result<Self> {
+        let ((qemu, mut ports), deadline) = (launch.start()?, Instant::now() + patience);
+        ports.iter().try_for_each(|port| port.set_read_timeout(Some(TICK)))?;
+        while Instant::now() < deadline {
+            for index in 0..ports.len() {
+                let mut first = [0];
+                match ports[index].read(&mut first) {
+                    Ok(1) => {
+                        return Ok(Self {
+                            received: first.into(),
+                            ..Self::new(ports.swap_remove(index), End::Qemu(qemu))
+                        });
+                    }
+                    Err(error) if is_timeout(&error) => {}
+                    _ => return Err(qemu.why_it_ended()),
+                }
+            }
+        }
+        bail!(
+            "timed out: the firmware said nothing in {patience:?}; a machine other than virt needs its --dtb"
+        )
+    }
+
+    pub fn qemu(&self) -> Option<&Qemu> {
+        if let End::Qemu(qemu) = &self.end { Some(qemu) } else { None }
+    }
+
+    fn closed(&self) -> Error {
+        match &self.end {
+            End::Qemu(qemu) => qemu.why_it_ended(),
+            End::Board { name, .. } => {
+                anyhow!("{name} has gone away: the cable was unplugged, or the server closed the connection")
+            }
+        }
+    }
+
+    pub fn send(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let deadline = Instant::now() + 5 * ECHO_PATIENCE;
+        while !bytes.is_empty() {
+            match self.stream.write(bytes) {
+                Ok(sent @ 1..) => bytes = &bytes[sent..],
+                Err(error) if is_timeout(&error) && Instant::now() < deadline => {}
+                _ => return Err(self.closed()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits a moment for more bytes. Returns whether any came.
+    pub fn poll(&mut self) -> Result<bool> {
+        let mut buffer = [0; 4096];
+        let count = match self.stream.read(&mut buffer) {
+            Ok(count @ 1..) => count,
+            Err(error) if is_timeout(&error) => return Ok(false),
+            _ => return Err(self.closed()),
+        };
+        self.transcript
+            .as_mut()
+            .map_or(Ok(()), |file| file.write_all(&buffer[..count]))
+            .context("cannot write the log")?;
+        self.received.extend(&buffer[..count]);
+        if self.received.len() > MAX_ANSWER {
+            bail!("the target sent more than {} MiB without finishing its answer", MAX_ANSWER >> 20);
+        }
+        Ok(true)
+    }
+
+    /// Whether what has arrived satisfied `done` in time.
+    pub fn wait(&mut self, patience: Duration, done: impl Fn(&[u8]) -> bool) -> Result<bool> {
+        let deadline = Instant::now() + patience;
+        while !done(&self.received) {
+            if Instant::now() >= deadline {
+                return Ok(false);
+            }
+            self.poll()?;
+        }
+        Ok(true)
+    }
+
+    /// Reads until nothing has come for `quiet`, or `patience` is over.
+    pub fn settle(&mut self, quiet: Duration, patience: Duration) -> Result<()> {
+        let (deadline, mut last) = (Instant::now() + patience, Instant::now());
+        while last.elapsed() < quiet && Instant::now() < deadline {
+            if self.poll()? {
+                last = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Types `text` without ending the line. On a board it never has more than a FIFO's worth on
+    /// its way. Returns whether the echo was right, which shows that nothing was lost.
+    pub fn type_text(&mut self, text: &str, patience: Duration) -> Result<bool> {
+        let (burst, patience) = if self.qemu().is_some() {
+            (usize::MAX, patience)
+        } else {
+            (SMALLEST_FIFO, ECHO_PATIENCE.min(patience))
+        };
+        for piece in text.as_bytes().chunks(burst) {
+            let before = self.received.len();
+            self.send(piece)?;
+            self.wait(patience, |received| received.len() >= before + piece.len())?;
+            if self.received[before..] != *piece {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Runs `--reset-cmd`, if there is one.
+    pub fn reset(&mut self) -> Result<bool> {
+        let End::Board { reset: Some(script), .. } = &self.end else { return Ok(false) };
+        eprintln!("Resetting the board: {script}");
+        baremeter_setup::run(Command::new("/bin/sh").args(["-c", script])).context("--reset-cmd failed")?;
+        Ok(true)
+    }
+
+    /// Why a board has not shown the prompt of `wanted`, going by what it has sent.
+    pub fn diagnose(&self, wanted: &str, cure: &str) -> Error {
+        let End::Board { name, baud, .. } = &self.end else {
+            return anyhow!("timed out waiting for the prompt of {wanted}");
+        };
+        let is_text = |byte: &&u8| {
+            byte.is_ascii_graphic() || byte.is_ascii_whitespace() || matches!(**byte, 0x08 | 0x1b)
+        };
+        let text = String::from_utf8_lossy(&self.received);
+        match self.received.iter().filter(is_text).count() {
+            _ if self.received.is_empty() => anyhow!(
+                "{name} is silent; check the board's power, that TX and RX are crossed, and that it has booted"
+            ),
+            readable if 5 * readable < 4 * self.received.len() => {
+                anyhow!(
+                    "{name} sends garbage, so {baud} is probably the wrong baud rate; set --baud (Rockchip boards use 1500000)"
+                )
+            }
+            _ => {
+                let last: String = text.trim().lines().last().unwrap_or_default().chars().take(80).collect();
+                anyhow!("{name} answers, but not as {wanted}: its last line was {last:?}; {cure}")
+            }
+        }
+    }
+}

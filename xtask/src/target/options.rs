@@ -1,0 +1,120 @@
+//! The options that choose a target.
+
+use baremeter_firmware::{bad, geometry::Cache, input::BadInput};
+use baremeter_model::{
+    config::{Config, cache_shape},
+    profile::Profile,
+};
+use clap::{Args, builder::BoolishValueParser};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Target")]
+pub struct ModelOptions {
+    /// The modelled core: neoverse-n2 (default), neoverse-n1, neoverse-v1, cortex-a76, cortex-a72 or
+    /// cortex-a53. With --no-model, one of QEMU's own (default cortex-a72)
+    #[arg(long, value_name = "NAME")]
+    pub cpu: Option<String>,
+    /// The modelled stream prefetcher [default: on]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub prefetch: Option<bool>,
+    /// The modelled L1 data cache, such as 32K:4
+    #[arg(long, value_name = "SIZE:WAYS", value_parser = cache_shape)]
+    pub l1d: Option<Cache>,
+    /// The modelled L2 cache, such as 512K:8
+    #[arg(long, value_name = "SIZE:WAYS", value_parser = cache_shape)]
+    pub l2: Option<Cache>,
+}
+
+impl ModelOptions {
+    pub fn config(&self) -> Result<Config, BadInput> {
+        let mut config = Config::default();
+        let profile = &mut config.profile;
+        *profile = self.cpu.as_deref().map_or(Ok(*profile), Profile::named)?;
+        profile.l1d.shape = self.l1d.unwrap_or(profile.l1d.shape);
+        profile.l2.shape = self.l2.unwrap_or(profile.l2.shape);
+        if profile.l2.shape.size < profile.l1d.shape.size {
+            return Err(bad!("the L2 must be at least as large as the L1D; raise --l2 or lower --l1d"));
+        }
+        Ok(Config { prefetch: self.prefetch.unwrap_or(config.prefetch), ..config })
+    }
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Target")]
+pub struct QemuOptions {
+    /// Cores [default: 1, or 4 for console and --core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=baremeter_monitor::MAX_CORES as i64))]
+    pub smp: Option<u8>,
+    /// The QEMU to use [default: qemu-system-aarch64 on PATH]
+    #[arg(long, value_name = "PATH", env = "BAREMETER_QEMU", hide_env_values = true)]
+    pub qemu: Option<PathBuf>,
+    /// One more argument for QEMU
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub qemu_arg: Vec<OsString>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Target")]
+pub struct PortOptions {
+    /// A board on this serial port, or on tcp:HOST:PORT
+    #[arg(long, value_name = "DEV")]
+    pub port: Option<String>,
+    /// The port's baud rate [default: 115200]
+    #[arg(long, value_name = "N", requires = "port", value_parser = clap::value_parser!(u32).range(1..))]
+    pub baud: Option<u32>,
+    /// A shell command that resets the board when it does not answer
+    #[arg(long, value_name = "CMD", requires = "port")]
+    pub reset_cmd: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Target")]
+pub struct Timeout {
+    /// The longest wait for one answer
+    #[arg(long = "timeout", value_name = "SECONDS", default_value = "60", value_parser = Timeout::parse)]
+    pub limit: Duration,
+}
+
+impl Timeout {
+    pub fn parse(text: &str) -> Result<Duration, BadInput> {
+        let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
+        seconds.map(Duration::from_secs_f64).ok_or_else(|| bad!("expected from 0.001 to 10000000 seconds"))
+    }
+}
+
+/// What only the model takes, and what only QEMU takes.
+const MODEL: [&str; 3] = ["prefetch", "l1d", "l2"];
+const BOARD_CONFLICTS: [&str; 9] =
+    ["cpu", "prefetch", "l1d", "l2", "no_model", "machine", "entry_el", "smp", "qemu_arg"];
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Target", group = clap::ArgGroup::new("board").arg("port").conflicts_with_all(BOARD_CONFLICTS))]
+pub struct TargetOptions {
+    #[command(flatten)]
+    pub model: ModelOptions,
+    /// Stock QEMU: exact instruction counts, and no cache events
+    #[arg(long, conflicts_with_all = MODEL)]
+    pub no_model: bool,
+    /// Another QEMU machine than virt, such as raspi3b; implies --no-model
+    #[arg(long, value_name = "NAME", conflicts_with_all = MODEL)]
+    pub machine: Option<String>,
+    /// That machine's device tree
+    #[arg(long, value_name = "FILE", requires = "machine")]
+    pub dtb: Option<PathBuf>,
+    /// Enter the firmware at this level on virt; implies --no-model
+    #[arg(long, value_name = "1|2|3", value_parser = clap::value_parser!(u8).range(1..=3), conflicts_with = "machine", conflicts_with_all = MODEL)]
+    pub entry_el: Option<u8>,
+    #[command(flatten)]
+    pub qemu: QemuOptions,
+    #[command(flatten)]
+    pub port: PortOptions,
+    #[command(flatten)]
+    pub timeout: Timeout,
+}
+
+impl TargetOptions {
+    pub fn is_modelled(&self) -> bool {
+        !self.no_model && self.machine.is_none() && self.entry_el.is_none() && self.port.port.is_none()
+    }
+}

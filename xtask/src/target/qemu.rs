@@ -1,0 +1,230 @@
+//! QEMU's command line, and the running emulator.
+
+use super::{QemuOptions, TargetOptions};
+use crate::{
+    files,
+    parts::Parts,
+    process::{self, Child},
+};
+use anyhow::{Result, anyhow};
+use baremeter_firmware::{
+    bad,
+    board::{Board, fdt, options},
+};
+use baremeter_model::config::{Config, MESSAGE};
+use baremeter_monitor::RAM_START;
+use baremeter_setup::install;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use std::{
+    fs::{self, File},
+    os::{fd::AsRawFd, unix::net::UnixStream},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// The serial ports that are watched on a machine whose console we do not know.
+const SERIAL_PORTS: usize = 4;
+
+/// Text as one value of a QEMU option, where a comma would start the next.
+pub fn escape(text: impl AsRef<Path>) -> String {
+    text.as_ref().to_string_lossy().replace(',', ",,")
+}
+
+/// A command line that is being put together.
+pub struct Launch {
+    pub command: Command,
+    folder: PathBuf,
+    serial_ports: usize,
+    is_modelled: bool,
+}
+
+impl Launch {
+    pub fn new(options: &QemuOptions) -> Result<Self> {
+        let program = match &options.qemu {
+            Some(path) => {
+                which::which(path).map_err(|_| bad!("--qemu: {} is not a program", path.display()))?
+            }
+            None => install::qemu()?,
+        };
+        let mut command = Command::new(program);
+        command.args(["-nodefaults", "-display", "none", "-nic", "none", "-no-reboot"]);
+        Ok(Self { command, folder: process::scratch()?, serial_ports: 1, is_modelled: false })
+    }
+
+    fn file(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let path = self.folder.join(name);
+        fs::write(&path, bytes)?;
+        Ok(path)
+    }
+
+    fn load_and_enter(&mut self, file: &Path, address: u64) {
+        self.command
+            .arg("-device")
+            .arg(format!("loader,file={},addr={address:#x},cpu-num=0,force-raw=on", escape(file)));
+    }
+
+    /// `virt` with the monitor at EL2 and the plugin behind it.
+    pub fn modelled(&mut self, config: &Config, parts: &Parts) -> Result<()> {
+        self.is_modelled = true;
+        let plugin = format!(
+            "file={},{}",
+            escape(self.file("plugin.so", &parts.plugin)?),
+            config.arguments().join(",")
+        );
+        // With one thread for all cores, QEMU 10 gives callbacks the wrong core's number.
+        self.command.args([
+            "-machine",
+            "virt,virtualization=on",
+            "-accel",
+            "tcg,thread=multi",
+            "-plugin",
+            &plugin,
+        ]);
+        self.command.args(["-cpu", config.profile.executor, "-m", &format!("{}M", config.total_ram() >> 20)]);
+        self.load_and_enter(&self.file("monitor.bin", &parts.monitor)?, config.monitor());
+        Ok(())
+    }
+
+    /// Boots the firmware as a boot loader would, and has it wait for us.
+    pub fn firmware(&mut self, parts: &Parts) -> Result<()> {
+        let image = self.file("Image", &parts.image)?;
+        self.command.arg("-kernel").arg(image).args(["-append", options::NO_AUTORUN]);
+        Ok(())
+    }
+
+    /// The firmware on the target that the options describe, with `cores` unless they say otherwise.
+    pub fn for_target(target: &TargetOptions, cores: u8) -> Result<Self> {
+        let config = target.is_modelled().then(|| target.model.config()).transpose()?;
+        let tree_cores = target.dtb.as_deref().map(cores_in_tree).transpose()?;
+        let (parts, mut launch) = (Parts::get()?, Self::new(&target.qemu)?);
+        let cpu = target.model.cpu.as_deref();
+        match (config, target.machine.as_deref()) {
+            (Some(config), _) => launch.modelled(&config, &parts)?,
+            (None, Some(machine)) if !machine.starts_with("virt") => {
+                launch.serial_ports = SERIAL_PORTS;
+                launch
+                    .command
+                    .args(["-machine", machine])
+                    .args(cpu.into_iter().flat_map(|cpu| ["-cpu", cpu]));
+            }
+            (None, machine) => {
+                let virt = ["virt", "virt,virtualization=on", "virt,virtualization=on,secure=on"]
+                    [usize::from(target.entry_el.unwrap_or(1)) - 1];
+                launch.command.args([
+                    "-machine",
+                    machine.unwrap_or(virt),
+                    "-m",
+                    "256M",
+                    "-cpu",
+                    cpu.unwrap_or("cortex-a72"),
+                ]);
+            }
+        }
+        if config.is_none() {
+            launch.command.args(["-icount", "shift=0"]);
+        }
+        match target.entry_el {
+            // `-kernel` never enters at EL3.
+            Some(3) => launch.load_and_enter(&launch.file("Image", &parts.image)?, RAM_START + (2 << 20)),
+            _ => launch.firmware(&parts)?,
+        }
+        if let Some(tree) = &target.dtb {
+            launch.command.arg("-dtb").arg(tree);
+        }
+        launch.finish(&target.qemu, tree_cores.unwrap_or(cores.into()))?;
+        Ok(launch)
+    }
+
+    /// Adds the cores, and last the user's own arguments.
+    pub fn finish(&mut self, options: &QemuOptions, cores: usize) -> Result<()> {
+        if self.is_modelled
+            && options
+                .qemu_arg
+                .iter()
+                .any(|argument| ["-m", "-numa", "--m", "--numa"].iter().any(|ram| argument == ram))
+        {
+            return Err(bad!(
+                "the modelled PMU lays out the RAM itself, so QEMU cannot be given -m or -numa"
+            )
+            .into());
+        }
+        self.command
+            .arg("-smp")
+            .arg(options.smp.map_or(cores, usize::from).to_string())
+            .args(&options.qemu_arg);
+        Ok(())
+    }
+
+    /// Starts QEMU, and returns it with our end of each of its serial ports.
+    pub fn start(mut self) -> Result<(Qemu, Vec<UnixStream>)> {
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            (0..self.serial_ports).map(|_| UnixStream::pair()).collect::<Result<_, _>>()?;
+        for (number, port) in theirs.iter().enumerate() {
+            fcntl(port, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            self.command.args(["-chardev", &format!("socket,id=uart{number},fd={}", port.as_raw_fd())]);
+            self.command.args(["-serial", &format!("chardev:uart{number}")]);
+        }
+        let messages = File::create(self.folder.join("messages"))?;
+        self.command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+        Ok((Qemu { child: self.spawn()?, folder: self.folder }, ours))
+    }
+
+    pub fn spawn(&mut self) -> Result<Child> {
+        Child::spawn(&mut self.command)
+            .map_err(|error| anyhow!("cannot start {}: {error}", self.command.get_program().display()))
+    }
+}
+
+fn cores_in_tree(path: &Path) -> Result<usize> {
+    let bytes = files::read(path, fdt::MAX_SIZE as u64)?;
+    let tree = fdt::Fdt::new(&bytes).map_err(|error| bad!("{}: {error}", path.display()))?;
+    Ok(Board::new(tree).map_err(|error| bad!("{}: {error}", path.display()))?.cpus.len())
+}
+
+pub struct Qemu {
+    pub child: Child,
+    folder: PathBuf,
+}
+
+impl Qemu {
+    /// Why QEMU has closed its serial port.
+    pub fn why_it_ended(&self) -> anyhow::Error {
+        let patience = Instant::now() + Duration::from_secs(2);
+        while self.child.status().is_none() && Instant::now() < patience {
+            thread::sleep(Duration::from_millis(5));
+        }
+        let messages = fs::read_to_string(self.folder.join("messages")).unwrap_or_default();
+        let mentions = |phrases: &[&str]| {
+            messages.lines().rev().find(|line| phrases.iter().any(|phrase| line.contains(phrase)))
+        };
+        if let Some(line) = mentions(&["Could not load plugin", "-plugin", "plugin interface"]) {
+            let cause = mentions(&[MESSAGE]).unwrap_or(line);
+            return anyhow!(
+                "this QEMU cannot run the modelled PMU ({cause}); use QEMU 7.2 to 10.2 built with plugins, or --no-model"
+            );
+        }
+        if let Some(line) = mentions(&[
+            "unsupported machine type",
+            "unable to find CPU model",
+            "Invalid CPU",
+            "invalid option",
+            "Invalid SMP",
+        ]) {
+            return bad!("{line}").into();
+        }
+        match (mentions(&[MESSAGE]), self.child.status()) {
+            (Some(line), _) => anyhow!("{line}"),
+            (None, status) => {
+                anyhow!("QEMU ended early ({})\n{}", status.unwrap_or_default(), messages.trim())
+            }
+        }
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.folder).ok();
+    }
+}
