@@ -1,6 +1,7 @@
 //! One set-associative cache of line numbers. It counts nothing and knows no other level.
 
 use crate::profile::{Level, Replacement};
+use wide::u32x4;
 
 pub const MAX_WAYS: usize = 16;
 
@@ -12,14 +13,16 @@ const NIBBLES: u64 = 0x1111_1111_1111_1111;
 /// For LRU: the ways from most to least recently used, a nibble each.
 const FIRST_ORDER: u64 = 0xfedc_ba98_7654_3210;
 
+/// In this order, a set of up to eight ways uses one cache line of the host.
 #[derive(Clone, Copy)]
+#[repr(C, align(64))]
 struct Set {
-    lines: [Line; MAX_WAYS],
     /// The LRU order, the pseudo-LRU tree, or the random sequence's position.
     state: u64,
     /// A bit for each way.
     free: u16,
     dirty: u16,
+    lines: [Line; MAX_WAYS],
 }
 
 /// A line that has left the cache, or been cleaned.
@@ -27,86 +30,70 @@ struct Set {
 pub struct Departure {
     pub line: Line,
     pub dirty: bool,
+    /// It had to go although it was one to keep.
+    pub was_wanted: bool,
 }
 
-pub struct Cache {
-    sets: Box<[Set]>,
+/// How a cache's sets are organised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Organisation {
     ways: usize,
     replacement: Replacement,
-    /// For pseudo-LRU: the tree's bits on the path to each way, and the values that point away from it.
-    paths: [(u64, u64); MAX_WAYS],
-    empty: Set,
 }
 
-impl Set {
-    #[inline(always)]
-    fn find(&self, line: Line, ways: usize) -> Option<usize> {
-        // Four at a time with no early exit, which compiles to one vector compare.
-        let group = |first: usize| {
-            (0..4).fold(0u32, |hits, i| hits | u32::from(self.lines[first + i] == line) << i) << first
-        };
-        let hits = match ways {
-            ..=4 => group(0),
-            5..=8 => group(0) | group(4),
-            _ => group(0) | group(4) | group(8) | group(12),
-        };
-        (hits != 0).then(|| hits.trailing_zeros() as usize % MAX_WAYS)
-    }
-}
-
-impl Cache {
-    pub fn new(level: Level) -> Self {
+impl Organisation {
+    pub const fn of(level: Level) -> Self {
         let ways = level.shape.ways as usize;
         let replacement = match level.replacement {
             Replacement::PseudoLru if !ways.is_power_of_two() => Replacement::Lru,
             other => other,
         };
-        // Node 1 is the root, node n has children 2n and 2n + 1, and way w is the leaf ways + w.
-        let path = |way: usize| {
-            let nodes =
-                std::iter::successors(Some(ways + way), |node| Some(node / 2)).take_while(|&node| node > 1);
-            nodes.fold((0, 0), |(mask, away), node| {
-                (mask | 1 << (node / 2), away | (!node as u64 & 1) << (node / 2))
-            })
+        Self { ways, replacement }
+    }
+
+    #[inline(always)]
+    fn find(self, set: &Set, line: Line) -> Option<usize> {
+        let (groups, wanted) = (set.lines.as_chunks::<4>().0, u32x4::splat(line));
+        let group =
+            |index: usize| u32x4::from_array(groups[index]).simd_eq(wanted).to_bitmask() << (4 * index);
+        let hits = match self.ways {
+            ..=4 => group(0),
+            5..=8 => group(0) | group(1),
+            _ => group(0) | group(1) | group(2) | group(3),
         };
-        let state = if replacement == Replacement::Lru { FIRST_ORDER } else { 0 };
-        let empty = Set { lines: [EMPTY; MAX_WAYS], state, free: u16::MAX >> (MAX_WAYS - ways), dirty: 0 };
-        let sets = vec![empty; level.shape.sets() as usize].into();
-        Self { sets, ways, replacement, paths: std::array::from_fn(path), empty }
+        (hits != 0).then(|| hits.trailing_zeros() as usize % MAX_WAYS)
     }
 
+    /// A set's state once `way` has been used.
     #[inline(always)]
-    fn index(&self, line: Line) -> usize {
-        line as usize & (self.sets.len() - 1)
-    }
-
-    #[inline(always)]
-    fn touched(&self, state: u64, way: usize) -> u64 {
+    fn touched(self, state: u64, way: usize) -> u64 {
         match self.replacement {
             Replacement::Lru => {
+                // The first nibble that equals `way` becomes 0, and the subtraction borrows up to it.
                 let others = state ^ (way as u64 * NIBBLES);
-                let position = (others.wrapping_sub(NIBBLES) & !others & NIBBLES << 3).trailing_zeros() & 60;
-                state & !0xf << position | (state & !(!0 << position)) << 4 | way as u64
+                let found = others.wrapping_sub(NIBBLES) & !others & NIBBLES << 3;
+                let up_to_it = found ^ found.wrapping_sub(1);
+                state & !up_to_it | (state << 4 | way as u64) & up_to_it
             }
-            Replacement::PseudoLru => state & !self.paths[way % MAX_WAYS].0 | self.paths[way % MAX_WAYS].1,
+            Replacement::PseudoLru => {
+                let (path, away) = TREE_PATHS[(self.ways + way) % TREE_PATHS.len()];
+                state & !u64::from(path) | u64::from(away)
+            }
             Replacement::Random => state,
         }
     }
 
     /// The way to replace in a full set, and the state once it has been used.
     #[inline(always)]
-    fn victim(&self, state: u64, index: usize) -> (usize, u64) {
+    fn victim(self, state: u64, index: usize) -> (usize, u64) {
         match self.replacement {
             Replacement::Lru => {
-                let way = (state >> (4 * (self.ways - 1))) as usize % MAX_WAYS;
-                (way, self.touched(state, way))
+                let way = (state >> (4 * (self.ways - 1))) % MAX_WAYS as u64;
+                (way as usize, state << 4 | way)
             }
             Replacement::PseudoLru => {
-                let mut node = 1;
-                while node < self.ways {
-                    node = 2 * node + (state >> node) as usize % 2;
-                }
-                (node - self.ways, self.touched(state, node - self.ways))
+                let leaf = (0..self.ways.ilog2()).fold(1, |node, _| 2 * node + (state >> node) as usize % 2);
+                (leaf - self.ways, self.touched(state, leaf - self.ways))
             }
             Replacement::Random => {
                 let state = state.wrapping_add(2 * index as u64 + 1).wrapping_mul(6_364_136_223_846_793_005);
@@ -115,19 +102,73 @@ impl Cache {
         }
     }
 
+    /// Passes over victims that `keep` names. If it names them all, the last has to go.
+    #[cold]
+    fn spare(self, set: &mut Set, index: usize, keep: impl Fn(Line) -> bool) -> usize {
+        let mut way = 0;
+        for _ in 0..self.ways {
+            (way, set.state) = self.victim(set.state, index);
+            if !keep(set.lines[way]) {
+                break;
+            }
+        }
+        way
+    }
+}
+
+/// For pseudo-LRU, by leaf: the tree's bits on the path to it, and the values that point away from
+/// it. Node 1 is the root, node n has children 2n and 2n + 1, and way w is the leaf `ways` + w.
+const TREE_PATHS: [(u16, u16); 2 * MAX_WAYS] = {
+    let (mut paths, mut node) = ([(0, 0); 2 * MAX_WAYS], 2);
+    while node < paths.len() {
+        let ((path, away), parent) = (paths[node / 2], 1 << (node / 2));
+        paths[node] = (path | parent, if node % 2 == 0 { away | parent } else { away });
+        node += 1;
+    }
+    paths
+};
+
+/// Its fast methods are told its [`Organisation`], so that a caller who knows it at compile time
+/// gets code with no choices left in it.
+pub struct Cache {
+    sets: Box<[Set]>,
+    pub organisation: Organisation,
+    empty: Set,
+}
+
+impl Cache {
+    pub fn new(level: Level) -> Self {
+        let organisation = Organisation::of(level);
+        let state = if organisation.replacement == Replacement::Lru { FIRST_ORDER } else { 0 };
+        let empty = Set {
+            lines: [EMPTY; MAX_WAYS],
+            state,
+            free: u16::MAX >> (MAX_WAYS - organisation.ways),
+            dirty: 0,
+        };
+        Self { sets: vec![empty; level.shape.sets() as usize].into(), organisation, empty }
+    }
+
     #[inline(always)]
-    pub fn contains(&self, line: Line) -> bool {
-        self.sets[self.index(line)].find(line, self.ways).is_some()
+    fn index(&self, line: Line) -> usize {
+        line as usize & (self.sets.len() - 1)
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, own: Organisation, line: Line) -> bool {
+        own.find(&self.sets[self.index(line)], line).is_some()
     }
 
     /// Uses the line if it is there.
     #[inline(always)]
-    pub fn hit(&mut self, line: Line, write: bool) -> bool {
-        let index = self.index(line);
-        let Some(way) = self.sets[index].find(line, self.ways) else { return false };
-        let state = self.touched(self.sets[index].state, way);
-        let set = &mut self.sets[index];
-        set.state = state;
+    pub fn hit(&mut self, own: Organisation, line: Line, write: bool) -> bool {
+        let set = &mut self.sets[self.index(line)];
+        // Most hits are on the newest line, which leaves the order as it is.
+        let mut way = set.state as usize % MAX_WAYS;
+        if own.replacement != Replacement::Lru || set.lines[way] != line {
+            let Some(found) = own.find(set, line) else { return false };
+            (way, set.state) = (found, own.touched(set.state, found));
+        }
         if write {
             set.dirty |= 1 << way;
         }
@@ -136,35 +177,43 @@ impl Cache {
 
     /// Adds a line that is not there. It spares lines that `keep` names, as long as there is another.
     #[inline(always)]
-    pub fn fill(&mut self, line: Line, dirty: bool, mut keep: impl FnMut(Line) -> bool) -> Option<Departure> {
+    pub fn fill(
+        &mut self,
+        own: Organisation,
+        line: Line,
+        dirty: bool,
+        keep: impl Fn(Line) -> bool,
+    ) -> Option<Departure> {
         let index = self.index(line);
-        let set = &self.sets[index];
-        let (mut way, mut state);
+        let set = &mut self.sets[index];
         if set.free != 0 {
-            way = set.free.trailing_zeros() as usize;
-            state = self.touched(set.state, way);
-        } else {
-            (way, state) = self.victim(set.state, index);
-            let mut spared = 0;
-            while keep(set.lines[way % MAX_WAYS]) && spared < self.ways {
-                (way, state) = self.victim(state, index);
-                spared += 1;
-            }
+            let way = set.free.trailing_zeros() as usize;
+            (set.lines[way], set.state) = (line, own.touched(set.state, way));
+            (set.free, set.dirty) = (set.free & !(1 << way), set.dirty | u16::from(dirty) << way);
+            return None;
         }
-        let (set, bit) = (&mut self.sets[index], 1 << way);
+        let mut way;
+        (way, set.state) = own.victim(set.state, index);
+        let mut was_wanted = keep(set.lines[way % MAX_WAYS]);
+        if was_wanted {
+            way = own.spare(set, index, &keep);
+            was_wanted = keep(set.lines[way]);
+        }
         let old = Departure {
             line: std::mem::replace(&mut set.lines[way % MAX_WAYS], line),
-            dirty: set.dirty & bit != 0,
+            dirty: set.dirty >> way & 1 == 1,
+            was_wanted,
         };
-        (set.state, set.free, set.dirty) =
-            (state, set.free & !bit, set.dirty & !bit | u16::from(dirty) << way);
-        (old.line != EMPTY).then_some(old)
+        if old.dirty != dirty {
+            set.dirty ^= 1 << way;
+        }
+        Some(old)
     }
 
     /// Cleans the line, and drops it if `invalidate`. Returns what it was, if it was there.
     pub fn flush(&mut self, line: Line, invalidate: bool) -> Option<Departure> {
         let index = self.index(line);
-        self.flush_way(index, self.sets[index].find(line, self.ways)?, invalidate)
+        self.flush_way(index, self.organisation.find(&self.sets[index], line)?, invalidate)
     }
 
     /// The same, by set and way.
@@ -179,7 +228,7 @@ impl Cache {
                 *set = self.empty;
             }
         }
-        Some(Departure { line, dirty })
+        Some(Departure { line, dirty, was_wanted: false })
     }
 
     pub fn clear(&mut self) {
@@ -198,8 +247,9 @@ mod tests {
     }
 
     fn evictions(mut cache: Cache, lines: &[Line]) -> Vec<Line> {
+        let own = cache.organisation;
         let mut access =
-            |line| if cache.hit(line, false) { None } else { cache.fill(line, false, |_| false) };
+            |line| if cache.hit(own, line, false) { None } else { cache.fill(own, line, false, |_| false) };
         lines.iter().filter_map(|&line| access(line)).map(|gone| gone.line).collect()
     }
 

@@ -85,6 +85,7 @@ static NOTHING: Segment = Segment {
     end: 0,
     ending: Ending::Indirect,
     needs_care: false,
+    is_tight_loop: false,
     hides_accesses: false,
     accesses: Vec::new(),
 };
@@ -138,15 +139,27 @@ impl<'a> Core<'a> {
     /// running into it or by a branch, so it does not depend on where the emulator cuts its blocks.
     #[inline(always)]
     pub fn enter(&mut self, segment: &'a Segment) {
-        let after_care = matches!(self.segment.ending, Ending::Eret | Ending::SetsVectors);
-        if segment.needs_care | after_care | self.inbox.has_mail.load(Ordering::Relaxed) {
-            self.enter_carefully(segment);
+        let has_mail = self.inbox.has_mail.load(Ordering::Relaxed);
+        if std::ptr::eq(segment, self.segment) && segment.is_tight_loop && !has_mail {
+            self.accessing = NOWHERE as u32;
+            self.caches.tally.instructions += segment.length();
+            self.caches.tally.fetches += 1;
+            return;
         }
+        let after_care = matches!(self.segment.ending, Ending::Eret | Ending::SetsVectors);
+        if segment.needs_care | after_care | has_mail {
+            return self.enter_carefully(segment);
+        }
+        self.count_segment(segment);
+    }
+
+    #[inline(always)]
+    fn count_segment(&mut self, segment: &'a Segment) {
         let line =
             if segment.start == self.next_pc { segment.start.wrapping_add(LINE - 1) } else { segment.start }
                 & !(LINE - 1);
         (self.segment, self.next_pc, self.accessing) = (segment, segment.end, NOWHERE as u32);
-        self.caches.tally.instructions += (segment.end - segment.start) / 4;
+        self.caches.tally.instructions += segment.length();
         if line == self.fetched && segment.end - line <= LINE {
             self.caches.tally.fetches += 1;
         } else if line < segment.end {
@@ -165,8 +178,8 @@ impl<'a> Core<'a> {
         }
     }
 
-    #[cold]
-    fn enter_carefully(&mut self, segment: &Segment) {
+    #[inline(never)]
+    fn enter_carefully(&mut self, segment: &'a Segment) {
         if self.inbox.has_mail.load(Ordering::Relaxed) && self.inbox.has_mail.swap(false, Ordering::Acquire) {
             let mail = self.inbox.mail.lock().expect("no panic is survived").take();
             mail.into_iter().for_each(|what| self.invalidate_tlbs(what));
@@ -191,6 +204,7 @@ impl<'a> Core<'a> {
         if segment.hides_accesses && self.pmu.watches_data() {
             (self.machine.report)(&self.machine.config, Finding::HiddenAccesses { pc: segment.start });
         }
+        self.count_segment(segment);
     }
 
     /// Whether `pc` is a vector that the last segment could not have reached by itself.
@@ -257,13 +271,29 @@ impl<'a> Core<'a> {
     /// A plain load or store has completed.
     #[inline(always)]
     pub fn plain_access<const IS_STORE: bool>(&mut self, access: Access, address: u64) {
-        if address % LINE + access.size() > LINE {
-            return self.access(access, address, access.size());
+        // Every call out of here is its last act, so the usual case needs no stack frame.
+        match self.mmu.repeat(address, usize::from(IS_STORE)) {
+            _ if address % LINE + access.size() > LINE => self.access(access, address, access.size()),
+            Some(physical) => self.cached::<IS_STORE>(access, physical),
+            None => self.in_another_page::<IS_STORE>(access, address),
         }
+    }
+
+    #[inline(always)]
+    fn cached<const IS_STORE: bool>(&mut self, access: Access, physical: u64) {
+        self.accessing = access.pc();
+        if IS_STORE {
+            self.caches.store(physical, access.size())
+        } else {
+            self.caches.load(line_of(physical))
+        }
+    }
+
+    #[inline(never)]
+    fn in_another_page<const IS_STORE: bool>(&mut self, access: Access, address: u64) {
         self.accessing = access.pc();
         match self.mmu.translate(address, usize::from(IS_STORE), &mut self.caches) {
-            Some(physical) if IS_STORE => self.caches.store(physical, access.size()),
-            Some(physical) => self.caches.load(line_of(physical)),
+            Some(physical) => self.cached::<IS_STORE>(access, physical),
             None => self.uncached(access),
         }
     }

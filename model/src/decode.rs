@@ -27,8 +27,16 @@ pub struct Segment {
     /// It starts where an exception vector might, or it has accesses that we are not shown.
     pub(crate) needs_care: bool,
     pub(crate) hides_accesses: bool,
+    /// It branches to itself within one line, so going round again changes nothing but the counts.
+    pub(crate) is_tight_loop: bool,
     /// The index of each instruction that accesses memory.
     pub(crate) accesses: Vec<u16>,
+}
+
+impl Segment {
+    pub(crate) fn length(&self) -> u64 {
+        (self.end - self.start) / 4
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,12 +189,15 @@ pub fn block(start: u64, ops: &[u32], shows_sve: bool) -> Vec<Hooks> {
             .collect();
         let hides_accesses = ops[first..=last].iter().any(is_hidden);
         let needs_care = hides_accesses || pc(first).is_multiple_of(0x80);
+        let is_tight_loop =
+            ending == Ending::Branch(pc(first)) && pc(first) / 64 == pc(last) / 64 && !hides_accesses;
         hooks[first].segment = Some(Segment {
             start: pc(first),
             end: pc(last + 1),
             ending,
             needs_care,
             hides_accesses,
+            is_tight_loop,
             accesses,
         });
         first = last + 1;

@@ -1,10 +1,10 @@
 //! L1I, L1D and L2, and what moves between them. It sees physical lines only.
 
 use crate::{
-    cache::{Cache, Departure, Line},
+    cache::{Cache, Departure, Line, Organisation},
     config::Config,
     prefetch::Prefetcher,
-    profile::{Inclusion, Profile},
+    profile::{Inclusion, NEOVERSE, Profile},
     tally::{READ, Side, Tally, WRITE},
 };
 
@@ -29,12 +29,32 @@ struct Run {
     end: u64,
 }
 
+/// What the data side's code branches on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Plan {
+    l1d: Organisation,
+    l2: Organisation,
+    inclusive: bool,
+}
+
+impl Plan {
+    /// That of most cores. The paths that every access takes are compiled once more for it.
+    const COMMON: Self = Self::of(&NEOVERSE);
+
+    const fn of(profile: &Profile) -> Self {
+        let inclusive = matches!(profile.inclusion, Inclusion::Inclusive);
+        Self { l1d: Organisation::of(profile.l1d), l2: Organisation::of(profile.l2), inclusive }
+    }
+}
+
 pub struct Hierarchy {
     pub tally: Tally,
     l1i: Cache,
     l1d: Cache,
     l2: Cache,
     profile: Profile,
+    plan: Plan,
+    is_common: bool,
     prefetcher: Option<Prefetcher>,
     run: Run,
 }
@@ -44,35 +64,71 @@ impl Hierarchy {
         let profile = config.profile;
         let [l1i, l1d, l2] = [profile.l1i, profile.l1d, profile.l2].map(Cache::new);
         let prefetcher = config.prefetch.then(Prefetcher::default);
-        Self { tally: Tally::default(), l1i, l1d, l2, profile, prefetcher, run: Run::default() }
+        let (plan, is_common) = (Plan::of(&profile), Plan::of(&profile) == Plan::COMMON);
+        Self {
+            tally: Tally::default(),
+            l1i,
+            l1d,
+            l2,
+            profile,
+            plan,
+            is_common,
+            prefetcher,
+            run: Run::default(),
+        }
     }
 
     #[inline(always)]
     pub fn fetch(&mut self, line: Line) {
-        if !self.l1i.hit(line, false) {
+        if !self.l1i.hit(self.l1i.organisation, line, false) {
             self.tally.l1i_refills += 1;
             self.read_through_l2(line, Side::Instruction);
-            self.l1i.fill(line, false, |_| false);
+            self.l1i.fill(self.l1i.organisation, line, false, |_| false);
         }
     }
 
     #[inline(always)]
     pub fn load(&mut self, line: Line) {
-        self.tally.cached[READ] += 1;
-        if !self.l1d.hit(line, false) {
-            self.refill(line, READ);
-        }
+        if self.is_common { self.load_as::<true>(line) } else { self.uncommon_load(line) }
     }
 
     /// A store of `size` bytes within one line.
     #[inline(always)]
     pub fn store(&mut self, address: u64, size: u64) {
+        if self.is_common { self.store_as::<true>(address, size) } else { self.uncommon_store(address, size) }
+    }
+
+    #[inline(never)]
+    fn uncommon_load(&mut self, line: Line) {
+        self.load_as::<false>(line);
+    }
+
+    #[inline(never)]
+    fn uncommon_store(&mut self, address: u64, size: u64) {
+        self.store_as::<false>(address, size);
+    }
+
+    #[inline(always)]
+    fn plan<const COMMON: bool>(&self) -> Plan {
+        if COMMON { Plan::COMMON } else { self.plan }
+    }
+
+    #[inline(always)]
+    fn load_as<const COMMON: bool>(&mut self, line: Line) {
+        self.tally.cached[READ] += 1;
+        if !self.l1d.hit(self.plan::<COMMON>().l1d, line, false) {
+            self.refill::<COMMON, READ>(line);
+        }
+    }
+
+    #[inline(always)]
+    fn store_as<const COMMON: bool>(&mut self, address: u64, size: u64) {
         self.tally.cached[WRITE] += 1;
-        if self.l1d.hit(line_of(address), true) {
+        if self.l1d.hit(self.plan::<COMMON>().l1d, line_of(address), true) {
             // Stores that hit elsewhere, such as to a loop counter, do not break a run.
             self.continue_store(address, size);
         } else {
-            self.store_miss(address, size);
+            self.store_miss::<COMMON>(address, size);
         }
     }
 
@@ -85,7 +141,7 @@ impl Hierarchy {
     }
 
     #[inline(never)]
-    fn store_miss(&mut self, address: u64, size: u64) {
+    fn store_miss<const COMMON: bool>(&mut self, address: u64, size: u64) {
         if address != self.run.end {
             self.run.first_whole_line = address.div_ceil(LINE);
         }
@@ -98,50 +154,49 @@ impl Hierarchy {
         } else if size == LINE {
             self.allocate(line_of(address));
         } else {
-            self.refill(line_of(address), WRITE);
+            self.refill::<COMMON, WRITE>(line_of(address));
         }
     }
 
     #[inline(never)]
-    fn refill(&mut self, line: Line, direction: usize) {
-        self.tally.refills[direction % 2] += 1;
+    fn refill<const COMMON: bool, const DIRECTION: usize>(&mut self, line: Line) {
+        let plan = self.plan::<COMMON>();
+        self.tally.refills[DIRECTION] += 1;
         self.tally.l2_reads[Side::Data as usize] += 1;
-        if !self.l2.hit(line, false) {
+        if !self.l2.hit(plan.l2, line, false) {
             self.tally.outer_refills += 1;
             self.tally.l2_refills[Side::Data as usize] += 1;
-            if self.profile.inclusion == Inclusion::Inclusive {
-                self.fill_l2(line, false);
+            if plan.inclusive {
+                self.fill_l2(plan, line, false);
             }
         }
-        self.fill_l1d(line, direction == WRITE);
-        for ahead in self.prefetcher.as_mut().map_or(0..0, |prefetcher| prefetcher.miss(line)) {
-            if !self.l2.contains(ahead) {
-                self.tally.prefetches += 1;
-                self.fill_l2(ahead, false);
-            }
+        self.fill_l1d(plan, line, DIRECTION == WRITE);
+        if let Some(ahead) = self.prefetcher.as_mut().and_then(|prefetcher| prefetcher.miss(line))
+            && !self.l2.contains(plan.l2, ahead)
+        {
+            self.tally.prefetches += 1;
+            self.fill_l2(plan, ahead, false);
         }
     }
 
     /// Claims a line in L1D for a store of all of it, without fetching it.
     fn allocate(&mut self, line: Line) {
-        if self.profile.inclusion == Inclusion::Inclusive && !self.l2.hit(line, false) {
+        if self.plan.inclusive && !self.l2.hit(self.plan.l2, line, false) {
             self.tally.l2_allocations += 1;
-            self.fill_l2(line, false);
+            self.fill_l2(self.plan, line, false);
         }
-        self.fill_l1d(line, true);
+        self.fill_l1d(self.plan, line, true);
     }
 
     #[inline(always)]
-    fn fill_l1d(&mut self, line: Line, dirty: bool) {
-        match self.l1d.fill(line, dirty, |_| false) {
-            Some(Departure { line, dirty: true }) => {
+    fn fill_l1d(&mut self, plan: Plan, line: Line, dirty: bool) {
+        match self.l1d.fill(plan.l1d, line, dirty, |_| false) {
+            Some(Departure { line, dirty: true, .. }) => {
                 self.tally.l1d.victims += 1;
                 self.write_l2(line);
             }
-            Some(Departure { line, .. })
-                if self.profile.inclusion == Inclusion::Victim && !self.l2.hit(line, false) =>
-            {
-                self.fill_l2(line, false);
+            Some(Departure { line, .. }) if !plan.inclusive && !self.l2.hit(plan.l2, line, false) => {
+                self.fill_l2(self.plan, line, false);
             }
             _ => {}
         }
@@ -151,32 +206,28 @@ impl Hierarchy {
     #[inline(never)]
     pub fn read_through_l2(&mut self, line: Line, side: Side) {
         self.tally.l2_reads[side as usize] += 1;
-        if !self.l2.hit(line, false) {
+        if !self.l2.hit(self.plan.l2, line, false) {
             self.tally.l2_refills[side as usize] += 1;
-            self.fill_l2(line, false);
+            self.fill_l2(self.plan, line, false);
         }
     }
 
     #[inline(never)]
     fn write_l2(&mut self, line: Line) {
         self.tally.l2_writes += 1;
-        if !self.l2.hit(line, true) {
+        if !self.l2.hit(self.plan.l2, line, true) {
             self.tally.l2_allocations += 1;
-            self.fill_l2(line, true);
+            self.fill_l2(self.plan, line, true);
         }
     }
 
     /// An inclusive L2 does not see L1D's hits, so it spares L1D's lines where it can.
     #[inline(always)]
-    fn fill_l2(&mut self, line: Line, dirty: bool) {
-        let inclusive = self.profile.inclusion == Inclusion::Inclusive;
-        let (l1d, mut in_l1d) = (&self.l1d, false);
-        let keep = |old| {
-            in_l1d = inclusive && l1d.contains(old);
-            in_l1d
-        };
-        if let Some(gone) = self.l2.fill(line, dirty, keep) {
-            let dirty_above = in_l1d && self.recall(gone.line);
+    fn fill_l2(&mut self, plan: Plan, line: Line, dirty: bool) {
+        let l1d = &self.l1d;
+        let keep = move |old| plan.inclusive && l1d.contains(plan.l1d, old);
+        if let Some(gone) = self.l2.fill(plan.l2, line, dirty, keep) {
+            let dirty_above = gone.was_wanted && self.recall(gone.line);
             self.tally.l2.victims += u64::from(gone.dirty || dirty_above);
         }
     }
@@ -192,8 +243,8 @@ impl Hierarchy {
     fn cleaned_from_l1d(&mut self, found: Departure) {
         if found.dirty {
             self.tally.l1d.cleaned += 1;
-            if !self.l2.hit(found.line, true) {
-                self.fill_l2(found.line, true);
+            if !self.l2.hit(self.plan.l2, found.line, true) {
+                self.fill_l2(self.plan, found.line, true);
             }
         }
     }
@@ -223,8 +274,7 @@ impl Hierarchy {
         match cache.flush_way(index, way, invalidate) {
             Some(found) if level == 0 => self.cleaned_from_l1d(found),
             Some(found) => {
-                let dirty_above =
-                    invalidate && self.profile.inclusion == Inclusion::Inclusive && self.recall(found.line);
+                let dirty_above = invalidate && self.plan.inclusive && self.recall(found.line);
                 self.tally.l2.cleaned += u64::from(found.dirty || dirty_above);
             }
             None => {}
@@ -289,8 +339,8 @@ mod tests {
     fn a_victim_l2_gets_a_line_only_when_l1d_drops_it() {
         let mut caches = caches("cortex-a53");
         caches.load(5);
-        assert!(!caches.l2.contains(5));
+        assert!(!caches.l2.contains(caches.plan.l2, 5));
         (1..64).for_each(|way| caches.load(5 + 128 * way));
-        assert!(caches.l2.contains(5) && !caches.l1d.contains(5));
+        assert!(caches.l2.contains(caches.plan.l2, 5) && !caches.l1d.contains(caches.plan.l1d, 5));
     }
 }

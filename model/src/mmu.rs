@@ -39,21 +39,25 @@ impl<'a> Mmu<'a> {
         if (Regime { ttbr: regime.ttbr, ..self.regime }) != regime {
             self.invalidate(Invalidation::All);
         }
+        self.data.switch_space();
+        self.instructions.switch_space();
         (self.regime, self.asid) = (regime, regime.asid());
     }
 
     /// The physical address of a `READ`, `WRITE` or `FETCH`, if it is to cacheable memory.
     #[inline(always)]
     pub fn translate(&mut self, address: u64, kind: usize, caches: &mut Hierarchy) -> Option<u64> {
-        let tlb = if kind == FETCH { &mut self.instructions } else { &mut self.data };
-        match tlb.find_quickly(address, self.asid) {
-            Some(page) => page.cached(address),
-            None => self.translate_slowly(address, kind, caches),
-        }
+        self.repeat(address, kind).or_else(|| self.look_up(address, kind, caches))
+    }
+
+    /// The same for an address in the cacheable page that was used last, and `None` for any other.
+    #[inline(always)]
+    pub fn repeat(&self, address: u64, kind: usize) -> Option<u64> {
+        if kind == FETCH { &self.instructions } else { &self.data }.repeat(address)
     }
 
     #[inline(never)]
-    fn translate_slowly(&mut self, address: u64, kind: usize, caches: &mut Hierarchy) -> Option<u64> {
+    fn look_up(&mut self, address: u64, kind: usize, caches: &mut Hierarchy) -> Option<u64> {
         if !self.regime.is_on() {
             // Without the MMU, data is Device memory and instructions are still cached.
             return (kind == FETCH).then_some(address);

@@ -48,7 +48,8 @@ const fn level(kib: u64, ways: u64, replacement: Replacement) -> Level {
     Level { shape: Cache { size: kib << 10, ways, line: 64 }, replacement }
 }
 
-const N1: Profile = Profile {
+/// Neoverse N1, from which its relatives differ little.
+pub(crate) const NEOVERSE: Profile = Profile {
     midr: Midr(0x414f_d0c1),
     pmu: Version::V3P1,
     executor: "neoverse-n1",
@@ -69,18 +70,23 @@ pub static PROFILES: &[Profile] = &[
         pmu: Version::V3P5,
         executor: "max,sve-max-vq=1,sme=off,lpa2=off,pauth-impdef=on",
         dtlb: 44,
-        ..N1
+        ..NEOVERSE
     },
-    N1,
+    NEOVERSE,
     Profile {
         midr: Midr(0x411f_d402),
         pmu: Version::V3P4,
         executor: "max,sve-max-vq=2,sme=off,lpa2=off,pauth-impdef=on",
         dtlb: 40,
         l2_tlb: (2048, 8), // Assumed.
-        ..N1
+        ..NEOVERSE
     },
-    Profile { midr: Midr(0x414f_d0b1), executor: "cortex-a76", l2: level(512, 8, Replacement::Lru), ..N1 },
+    Profile {
+        midr: Midr(0x414f_d0b1),
+        executor: "cortex-a76",
+        l2: level(512, 8, Replacement::Lru),
+        ..NEOVERSE
+    },
     Profile {
         midr: Midr(0x410f_d083),
         pmu: Version::V3,

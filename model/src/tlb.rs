@@ -31,7 +31,8 @@ impl Invalidation {
 }
 
 fn least_recent(used: &[u64]) -> usize {
-    (0..used.len()).min_by_key(|&slot| used[slot]).unwrap_or(0)
+    // With the slot in the low bits it is a plain minimum, which has no branch to mispredict.
+    used.iter().zip(0..).map(|(time, slot)| time * SLOTS as u64 + slot).min().unwrap_or(0) as usize % SLOTS
 }
 
 /// A small, fully associative TLB.
@@ -42,11 +43,19 @@ pub struct Level1 {
     entries: usize,
     /// The slot where an address was last found, which saves searching them all.
     hints: [u8; HINTS],
+    last: Page,
 }
 
 impl Level1 {
     pub fn new(entries: usize) -> Self {
-        Self { pages: [Page::NONE; SLOTS], used: [0; SLOTS], clock: 0, entries, hints: [0; HINTS] }
+        Self {
+            pages: [Page::NONE; SLOTS],
+            used: [0; SLOTS],
+            clock: 0,
+            entries,
+            hints: [0; HINTS],
+            last: Page::NONE,
+        }
     }
 
     #[inline(always)]
@@ -55,22 +64,27 @@ impl Level1 {
         (address >> 12 ^ address >> 26) as usize % HINTS
     }
 
-    /// The entry for `address`, if it is where it was last time.
+    /// The physical address, if it is in the cacheable page that was used last. Nothing changes then.
     #[inline(always)]
-    pub fn find_quickly(&mut self, address: u64, asid: u32) -> Option<&Page> {
-        let slot = usize::from(self.hints[Self::hint(address)]) % SLOTS;
-        self.pages[slot].holds(address, asid).then(|| self.use_slot(slot))
-    }
-
-    #[inline(always)]
-    fn use_slot(&mut self, slot: usize) -> &Page {
-        self.clock += 1;
-        self.used[slot] = self.clock;
-        &self.pages[slot]
+    pub fn repeat(&self, address: u64) -> Option<u64> {
+        (address & self.last.mask == self.last.start).then(|| self.last.physical(address))
     }
 
     /// The entry for `address`; on a miss, the one that `refill` gives.
+    #[inline(always)]
     pub fn find(&mut self, address: u64, asid: u32, refill: impl FnOnce() -> Option<Page>) -> Option<&Page> {
+        let mut slot = usize::from(self.hints[Self::hint(address)]) % SLOTS;
+        if !self.pages[slot].holds(address, asid) {
+            slot = self.search(address, asid, refill)? % SLOTS;
+        }
+        self.clock += 1;
+        self.used[slot] = self.clock;
+        self.last = if self.pages[slot].cacheable { self.pages[slot] } else { Page::NONE };
+        Some(&self.pages[slot])
+    }
+
+    #[inline(never)]
+    fn search(&mut self, address: u64, asid: u32, refill: impl FnOnce() -> Option<Page>) -> Option<usize> {
         let slot = match self.pages[..self.entries].iter().position(|page| page.holds(address, asid)) {
             Some(slot) => slot,
             None => {
@@ -80,10 +94,16 @@ impl Level1 {
             }
         };
         self.hints[Self::hint(address)] = slot as u8;
-        Some(self.use_slot(slot))
+        Some(slot)
+    }
+
+    /// The page that was used last may not belong to the next address space.
+    pub fn switch_space(&mut self) {
+        self.last = Page::NONE;
     }
 
     pub fn invalidate(&mut self, what: Invalidation) {
+        self.switch_space();
         what.apply(&mut self.pages, &mut self.used);
     }
 }
@@ -163,7 +183,7 @@ mod tests {
     fn another_address_space_misses() {
         let mut tlb = Level1::new(4);
         tlb.find(0x1000, 7, || Some(page(1, 7)));
-        assert!(tlb.find_quickly(0x1234, 7).is_some());
+        assert!(tlb.find(0x1234, 7, || None).is_some());
         assert!(tlb.find(0x1234, 8, || None).is_none());
     }
 }

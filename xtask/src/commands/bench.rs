@@ -50,11 +50,10 @@ struct Runner(Session);
 impl Runner {
     fn new(setup: Setup, qemu: &QemuOptions, unit: &Unit) -> Result<Self> {
         let (parts, config, mut launch) = (Parts::get()?, Config::default(), Launch::new(qemu)?);
-        match setup {
-            Setup::Model => launch.modelled(&config, &parts)?,
-            _ => {
-                drop(launch.command.args(["-machine", "virt", "-m", "256M", "-cpu", config.profile.executor]))
-            }
+        if let Setup::Model = setup {
+            launch.modelled(&config, &parts)?;
+        } else {
+            launch.command.args(["-machine", "virt", "-m", "256M", "-cpu", config.profile.executor]);
         }
         if let Setup::CachePlugin(path) = setup {
             let (l1d, l2) = (config.profile.l1d.shape, config.profile.l2.shape);

@@ -73,6 +73,8 @@ fn run(command: &mut Command, name: &str) -> Result<()> {
     let output =
         command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
     let messages = String::from_utf8_lossy(&output.stderr).replace("<inline asm>", name);
+    let messages: String =
+        messages.split_inclusive('\n').filter(|line| !line.starts_with("Included from")).collect();
     if !output.status.success() {
         let first: Vec<&str> = messages.lines().take(60).collect();
         return Err(bad!("{name} does not build:\n{}", first.join("\n").trim_end()).into());
@@ -180,14 +182,11 @@ impl Build {
 
     pub fn assembly(name: &str, source: &str) -> Result<Self> {
         let (build, target) = Self::for_target(SOFT_FLOAT)?;
-        // On the user's first line, so that messages keep their line numbers.
-        build.write("kernel.s", &format!("{EXTENSIONS}; .text; {source}\n"))?;
-        build.rustc(
-            &target,
-            "#![no_std]\ncore::arch::global_asm!(include_str!(\"kernel.s\"), options(raw));\n",
-            &build.object(),
-            name,
-        )?;
+        // Included by the assembler, so that its messages have the user's own lines and columns.
+        let path = build.write("kernel.s", &format!("{source}\n"))?;
+        let include = format!("{EXTENSIONS}\n.text\n.include {:?}", path.to_string_lossy());
+        let root = format!("#![no_std]\ncore::arch::global_asm!({include:?}, options(raw));\n");
+        build.rustc(&target, &root, &build.object(), name)?;
         Ok(build)
     }
 

@@ -71,10 +71,9 @@ impl Log {
             Record::Check { core, name, verdict, detail } => {
                 self.checks.push(Check { core, name, verdict, detail })
             }
-            Record::Fault { fault, text } => {
-                drop(self.failure.get_or_insert(Failure { text, fault: Some(fault) }))
-            }
-            Record::Failure(text) => drop(self.failure.get_or_insert(Failure { text, fault: None })),
+            Record::Fault { .. } | Record::Failure(_) if self.failure.is_some() => {}
+            Record::Fault { fault, text } => self.failure = Some(Failure { text, fault: Some(fault) }),
+            Record::Failure(text) => self.failure = Some(Failure { text, fault: None }),
             Record::Kernel(_) | Record::Begin { .. } | Record::End => {
                 return Err("the record is out of place");
             }
