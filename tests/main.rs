@@ -1,1 +1,26 @@
+//! End-to-end tests, which drive the real command line.
+//!
+//! A test that needs more than Rust and QEMU is ignored by plain `cargo test`, and ends its name
+//! with the need: `_with_c`, `_with_u_boot`, `_with_qemu_10` or `_with_data`. `cargo xtask test`
+//! runs those that it can and names the rest.
 
+mod harness;
+
+mod boot;
+mod cards;
+mod console;
+mod docs;
+mod emulate;
+mod event_data;
+mod expectations;
+mod lifecycle;
+mod logs;
+mod model;
+mod own_kernels;
+mod rdpmc;
+mod serial;
+mod suite;
+mod sweeps;
+mod trees;
+mod trust;
+mod u_boot;

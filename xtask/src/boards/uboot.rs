@@ -70,7 +70,7 @@ impl<'a> UBoot<'a> {
     /// What U-Boot says until `done` or its prompt.
     fn wait(&mut self, what: &str, done: impl Fn(&[u8]) -> bool) -> Result<String> {
         let finished =
-            self.link.wait(self.timeout, |received| done(received) || received.ends_with(&self.prompt))?;
+            self.link.wait(self.timeout, |received| done(received) || last_line(received) == self.prompt)?;
         let said = String::from_utf8_lossy(
             self.link.received.strip_suffix(&*self.prompt).unwrap_or(&self.link.received),
         );

@@ -100,14 +100,22 @@ impl Runner {
 
 pub fn run(Options { cache_plugin, iterations, qemu }: &Options) -> Result<()> {
     let unit = Unit::from_assembly("bench.s", include_str!("bench.s"))?;
-    let start = |setup| Runner::new(setup, qemu, &unit);
-    let (mut bare, mut model) = (start(Setup::Bare)?, start(Setup::Model)?);
-    let mut plugin = cache_plugin.as_deref().map(|path| start(Setup::CachePlugin(path))).transpose()?;
+    let loops = || progress("Timing", unit.functions.len()).wrap_iter(unit.functions.iter());
+    let time = |runner: &mut Runner| {
+        loops().map(|(_, entry)| runner.seconds(*entry, *iterations, TRIES)).collect::<Result<Vec<f64>>>()
+    };
+    // One QEMU at a time: without the model, an idle one spins.
+    let bare = time(&mut Runner::new(Setup::Bare, qemu, &unit)?)?;
+    let theirs = cache_plugin
+        .as_deref()
+        .map(|path| time(&mut Runner::new(Setup::CachePlugin(path), qemu, &unit)?))
+        .transpose()?;
+    let mut model = Runner::new(Setup::Model, qemu, &unit)?;
+    let ours = time(&mut model)?;
+
     let mut table = Table::new(&["loop", "bare qemu", "cache plugin", "model", "model/bare", "plugin/model"]);
-    for (name, entry) in progress("Timing", unit.functions.len()).wrap_iter(unit.functions.iter()) {
-        let time = |runner: &mut Runner| runner.seconds(*entry, *iterations, TRIES);
-        let (bare, theirs, ours) =
-            (time(&mut bare)?, plugin.as_mut().map(time).transpose()?, time(&mut model)?);
+    for (index, (name, _)) in unit.functions.iter().enumerate() {
+        let (bare, theirs, ours) = (bare[index], theirs.as_ref().map(|times| times[index]), ours[index]);
         let seconds = [Some(bare), theirs, Some(ours)].map(|time| time.map(|time| format!("{time:.3} s")));
         let ratios = [Some(ours / bare), theirs.map(|theirs| theirs / ours)]
             .map(|ratio| ratio.map(|ratio| format!("{ratio:.1}x")));
@@ -120,9 +128,8 @@ pub fn run(Options { cache_plugin, iterations, qemu }: &Options) -> Result<()> {
         );
     }
     files::print(format!("{iterations} iterations, best of {TRIES}, start-up aside\n{}", table.text()))?;
-    let (name, entry) = &unit.functions[0];
-    let (once, before) = (model.seconds(*entry, *iterations, TRIES)?, model.peak_memory());
-    let (grown, after) = (model.seconds(*entry, GROWTH * iterations, 1)? / once, model.peak_memory());
+    let ((name, entry), before) = (&unit.functions[0], model.peak_memory());
+    let (grown, after) = (model.seconds(*entry, GROWTH * iterations, 1)? / ours[0], model.peak_memory());
     files::print(format!(
         "At {GROWTH} times the work, `{name}` takes {grown:.1} times as long; QEMU's peak memory goes from {before} to {after}.\n"
     ))

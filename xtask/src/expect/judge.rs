@@ -92,8 +92,13 @@ impl Expectations {
                 name: item.subject.to_string(),
                 failure,
             };
+            // Functions may differ in letter case alone, so an exact name comes first.
+            let is_exact = log.results.iter().any(|result| result.heading.kernel == item.kernel);
+            let matches = |kernel: &str| {
+                if is_exact { kernel == item.kernel } else { kernel.eq_ignore_ascii_case(&item.kernel) }
+            };
             let results: Vec<_> =
-                log.results.iter().filter(|result| result.heading.kernel == item.kernel).collect();
+                log.results.iter().filter(|result| matches(&result.heading.kernel)).collect();
             if results.is_empty() {
                 let kernels = log.results.iter().map(|result| result.heading.kernel.as_str());
                 findings.push(finding(

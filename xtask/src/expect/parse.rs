@@ -133,7 +133,7 @@ mod tests {
             let text = format!("{}{new}{}", &SAVED[..at], &SAVED[at + lost..]);
             match Expectations::parse(Path::new("f"), &text) {
                 Ok(expectations) => prop_assert!(!expectations.items.is_empty()),
-                Err(error) => prop_assert!((1..=text.lines().count() + 1).any(|line| error.0.starts_with(&format!("f:{line}: ")))),
+                Err(error) => prop_assert!((1..=text.lines().count() + 1).any(|line| error.0.starts_with(&format!("f:{line}: "))), "{}", error),
             }
         }
     }

@@ -64,8 +64,9 @@ impl Axis {
             _ => "the cache ID registers claim no such cache".into(),
         });
         let name = &self.name;
-        let found = step
-            .map(|(last, first)| format!("steps after {name}={} (by {})", self.show(last), self.show(first)));
+        let found = step.map(|(last, first)| {
+            format!("steps between {name}={} and {}", self.show(last), self.show(first))
+        });
         match (found, claim) {
             (found, Some(claim)) => {
                 Some(format!("{}; {claim}", found.unwrap_or("has no step in this range".into())))

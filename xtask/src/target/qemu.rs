@@ -49,7 +49,7 @@ impl Launch {
             None => install::qemu()?,
         };
         let mut command = Command::new(program);
-        command.args(["-nodefaults", "-display", "none", "-nic", "none", "-no-reboot"]);
+        command.args(["-monitor", "none", "-display", "none", "-nic", "none", "-no-reboot"]);
         Ok(Self { command, folder: process::scratch()?, serial_ports: 1, is_modelled: false })
     }
 
@@ -97,6 +97,13 @@ impl Launch {
     /// The firmware on the target that the options describe, with `cores` unless they say otherwise.
     pub fn for_target(target: &TargetOptions, cores: u8) -> Result<Self> {
         let config = target.is_modelled().then(|| target.model.config()).transpose()?;
+        if target.entry_el == Some(3) && target.qemu.smp.is_some_and(|cores| cores > 1) {
+            return Err(bad!(
+                "--entry-el 3 has one core: with no firmware above it, nothing can start others"
+            )
+            .into());
+        }
+        let cores = if target.entry_el == Some(3) { 1 } else { cores };
         let tree_cores = target.dtb.as_deref().map(cores_in_tree).transpose()?;
         let (parts, mut launch) = (Parts::get()?, Self::new(&target.qemu)?);
         let cpu = target.model.cpu.as_deref();

@@ -1,0 +1,89 @@
+//! The docs' commands. Those in `console` blocks are run, and must print the lines that are shown,
+//! in order; those in `sh` blocks need a board or install things, so only their options are checked.
+
+use crate::harness::*;
+use std::{fs, os::unix::fs::symlink, process::Command};
+
+/// The text of each fenced block of one language.
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = fs::read_to_string(checkout(page)).unwrap();
+    text.split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap().into())
+        .collect()
+}
+
+fn follow(page: &str) {
+    let folder = Folder::new();
+    for shared in ["examples", "tests"] {
+        symlink(checkout(shared), folder.path(shared)).unwrap();
+    }
+    let shell = |line: &str| {
+        let script = format!(
+            "baremeter() {{ '{PROGRAM}' \"$@\" $EXTRA; }}\n{}",
+            line.replace("cargo xtask", "baremeter")
+        );
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("exec 2>&1\n{script}")]).current_dir(folder.path(""));
+        shell
+    };
+    blocks(page, "toml").iter().for_each(|text| {
+        drop(text.strip_prefix("# ").map(|named| folder.write(named.lines().next().unwrap(), text)))
+    });
+    let sessions = blocks(page, "console").concat();
+    for step in format!("\n{sessions}").split("\n$ ").skip(1) {
+        let end = step.find("\nEOF").map(|at| at + 4).or(step.find('\n')).unwrap_or(step.len());
+        let (command, shown) = step.split_at(end);
+        let ran = Ran::from(shell(command).output().unwrap());
+        assert!(
+            ran.status == Some(0) || shown.contains("error: ") || shown.contains("failed"),
+            "{page}: {command}\n{}",
+            ran.out
+        );
+        let mut printed = ran.out.lines();
+        for line in shown.lines().filter(|line| !matches!(line.trim(), "" | "...")) {
+            assert!(
+                printed.any(|printed| printed == line),
+                "{page}: `{command}` does not print {line:?}:\n{}",
+                ran.out
+            );
+        }
+    }
+    let unrun = blocks(page, "sh").concat();
+    let ours: Vec<&str> = unrun
+        .lines()
+        .filter(|line| line.starts_with("baremeter ") || line.starts_with("cargo xtask "))
+        .collect();
+    for line in &ours {
+        Ran::from(shell(line.split(" -- ").next().unwrap()).env("EXTRA", "--help").output().unwrap())
+            .ok()
+            .prints("Usage:");
+    }
+    assert!(!sessions.is_empty() || !ours.is_empty(), "{page} shows no command");
+}
+
+macro_rules! pages {
+    ($($(#[$attribute:meta])* $name:ident: $page:literal,)+) => {
+        $(#[test] $(#[$attribute])* fn $name() { follow($page); })+
+
+        #[test]
+        fn every_page_is_followed() {
+            for page in fs::read_dir(checkout("docs")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+                assert!(!page.ends_with(".md") || [$($page),+].contains(&&*format!("docs/{page}")), "{page}");
+            }
+        }
+    };
+}
+
+pages! {
+    the_readme_is_todays: "README.md",
+    the_commands_page_is_todays: "docs/commands.md",
+    #[ignore = "needs a C compiler"]
+    the_kernels_page_is_todays_with_c: "docs/kernels.md",
+    the_l1d_page_is_todays: "docs/l1d.md",
+    the_console_page_is_todays: "docs/console.md",
+    the_ci_page_is_todays: "docs/ci.md",
+    the_boards_page_is_todays: "docs/boards.md",
+    the_model_page_is_todays: "docs/model.md",
+    the_architecture_page_is_todays: "docs/architecture.md",
+}

@@ -1,0 +1,124 @@
+//! `emulate`, and through it every PMU register, with guests that share no code with the firmware.
+
+use crate::harness::*;
+use std::collections::HashMap;
+
+const RAW: &[&str] = &["--oformat=binary"];
+/// Where QEMU loads an image that has no header.
+const RAW_ADDRESS: u64 = 0x4008_0000;
+const POWER_OFF: &str = "ldr x0, =0x84000008\nsmc #0";
+
+fn registers(cpu: &str) -> HashMap<String, u64> {
+    let folder = Folder::new();
+    folder.assemble("guest", include_str!("guests/pmu.s"), RAW_ADDRESS, RAW);
+    let out = folder.run(&format!("emulate guest --cpu {cpu} --timeout 60")).ok().out;
+    out.lines()
+        .map(|line| line.split_once('=').unwrap())
+        .map(|(name, hex)| (name.into(), u64::from_str_radix(hex, 16).unwrap()))
+        .collect()
+}
+
+/// Exception classes: the access worked and the SVC was reached, or it trapped.
+const OK: u64 = 0x15;
+const TRAP: u64 = 0x18;
+
+/// For a read of an event counter, a read of the cycle counter, an increment and a write.
+const fn user(classes: [u64; 4]) -> u64 {
+    classes[0] << 24 | classes[1] << 16 | classes[2] << 8 | classes[3]
+}
+
+/// Each name, on Cortex-A72 (PMUv3) and on Neoverse N2 (PMUv3p5).
+const ANSWERS: &[(&str, [u64; 2])] = &[
+    ("tree", [0xedfe_0dd0; 2]),
+    ("midr", [0x410f_d083, 0x410f_d493]),
+    ("version", [1, 6]),
+    // P and C read as 0, and LP is RES0 before v3p5.
+    ("control", [0x4100_3079, 0x4100_30f9]),
+    ("enabled", [0x8000_003d; 2]),
+    ("selected_type", [0x4000_03ff, 0x4000_ffff]),
+    ("selected_count", [0x2345_6789, 0x1_2345_6789]),
+    ("cycle_filter", [0x4000_0000; 2]),
+    ("events_after_p", [0; 2]),
+    ("cycles_after_p", [7; 2]),
+    ("cycles_after_c", [0; 2]),
+    ("increments", [2; 2]),
+    ("filtered_increments", [0; 2]),
+    // Three NOPs and the MSR that stops counting.
+    ("wrapped", [2, 0x1_0000_0002]),
+    ("chained", [1; 2]),
+    ("wrap_flags", [1; 2]),
+    ("long_flags", [0b11, 0b10]),
+    ("short_flags", [0x8000_0020; 2]),
+    // NOP and SVC; six instructions to get there, three in the vector, and the MSR.
+    ("el0_instructions", [2; 2]),
+    ("el1_instructions", [6 + 3 + 1; 2]),
+    ("before_fault", [3; 2]),
+    ("accesses_before_fault", [1; 2]),
+    ("around_device", [5 + 1; 2]),
+    ("device_accesses", [4; 2]),
+    ("user_0", [user([TRAP, TRAP, TRAP, TRAP]); 2]),
+    ("user_1", [user([OK, OK, OK, OK]); 2]),
+    ("user_2", [user([TRAP, TRAP, OK, TRAP]); 2]),
+    ("user_4", [user([TRAP, OK, TRAP, TRAP]); 2]),
+    ("user_8", [user([OK, TRAP, TRAP, TRAP]); 2]),
+    ("interrupt_masked", [0; 2]),
+    ("interrupt_polled", [23; 2]),
+    ("interrupt_waited", [23; 2]),
+];
+
+#[test]
+fn every_register_behaves_as_the_architecture_says() {
+    for (column, cpu) in ["cortex-a72", "neoverse-n2"].into_iter().enumerate() {
+        let seen = registers(cpu);
+        for (name, answers) in ANSWERS {
+            assert_eq!(seen[*name], answers[column], "{name} on {cpu}");
+        }
+        assert!(seen["cycles"] > 2000 && seen["divided_cycles"] == seen["cycles"] / 64, "{seen:?}");
+        let lists = |event: u32| seen[["ceid0", "ceid1"][event as usize / 32]] >> (event % 32) & 1 == 1;
+        // SW_INCR, both L1D events, INST_RETIRED, CPU_CYCLES and CHAIN; never INST_SPEC or BR_PRED.
+        assert_eq!(
+            [0x00, 0x03, 0x04, 0x08, 0x11, 0x1e, 0x1b, 0x12].map(lists),
+            [true, true, true, true, true, true, false, false]
+        );
+        // The stalls that v3p1 requires, and STALL and L1D_CACHE_LMISS_RD of v3p4.
+        assert_eq!([0x23, 0x24, 0x3c, 0x39].map(lists), [column == 1; 4]);
+    }
+}
+
+#[test]
+fn an_elf_guest_gets_1_gib_and_qemus_own_arguments() {
+    let folder = Folder::new();
+    let source = format!(
+        ".global _start\nudf #0\n_start: ldr x1, =0x7ffffff8\nldr x2, [x1]\nmov x1, #0x9000000\nstrb w2, [x1]\n{POWER_OFF}"
+    );
+    folder.assemble("guest.elf", &source, 0x4800_0000, &[]);
+    let ran = folder
+        .run("emulate guest.elf --timeout 60 -- -device loader,addr=0x7ffffff8,data=0x4b,data-len=1")
+        .ok();
+    assert_eq!(ran.out, "K");
+    folder.run("emulate guest.elf -- -m 64").exits(2, "lays out the RAM itself");
+    folder.run("emulate absent").exits(2, "cannot read absent");
+}
+
+#[test]
+fn an_exclusive_with_the_mmu_off_is_flagged() {
+    let folder = Folder::new();
+    folder.assemble(
+        "guest",
+        &format!(".global _start\n_start: ldxr x1, [x0]\n{POWER_OFF}"),
+        RAW_ADDRESS,
+        RAW,
+    );
+    folder
+        .run("emulate guest --timeout 60")
+        .exits(0, "an exclusive or atomic at 0x40080000 ran with the MMU off");
+}
+
+#[test]
+fn a_guest_that_never_powers_off_ends_at_the_time_out() {
+    let folder = Folder::new();
+    folder
+        .write("guest", 0x1400_0000u32.to_le_bytes())
+        .run("emulate guest --timeout 0.5")
+        .exits(3, "did not power off");
+}

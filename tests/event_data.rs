@@ -1,0 +1,60 @@
+//! Our event tables against the data that Arm publishes.
+
+use crate::harness::needed;
+use baremeter_firmware::{
+    cpu::KNOWN,
+    event::{Event, TABLE},
+    metric::METRICS,
+};
+use serde_json::Value;
+use std::{collections::BTreeMap, fs, path::Path};
+
+fn arm(name: &str) -> Value {
+    serde_json::from_slice(
+        &fs::read(Path::new(&needed("BAREMETER_DATA")).join(format!("arm-pmu-data/{name}.json"))).unwrap(),
+    )
+    .unwrap()
+}
+
+fn events(file: &Value) -> BTreeMap<u16, Option<&str>> {
+    file["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|event| Some((event["code"].as_u64()? as u16, event["name"].as_str())))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs BAREMETER_DATA"]
+fn every_name_has_arms_number_with_data() {
+    let common = arm("common_armv9");
+    let common = events(&common);
+    for info in TABLE {
+        assert_eq!(common[&info.event.0], Some(info.name));
+    }
+}
+
+#[test]
+#[ignore = "needs BAREMETER_DATA"]
+fn every_core_has_exactly_arms_events_with_data() {
+    for cpu in KNOWN {
+        let file = arm(cpu.name);
+        assert_eq!(file["cpuid"], format!("0x41{:03x}", cpu.part));
+        let ours: Vec<u16> = (0..=u16::MAX).filter(|&number| cpu.implements(Event(number))).collect();
+        assert_eq!(ours, events(&file).into_keys().collect::<Vec<_>>(), "{}", cpu.name);
+    }
+}
+
+#[test]
+#[ignore = "needs BAREMETER_DATA"]
+fn every_metric_has_arms_formula_with_data() {
+    let telemetry = arm("telemetry-neoverse-n2");
+    for metric in METRICS {
+        let scale = if metric.scale == 1 { String::new() } else { format!(" * {}", metric.scale) };
+        assert_eq!(
+            telemetry["metrics"][metric.key]["formula"],
+            format!("{} / {}{scale}", metric.numerator, metric.denominator)
+        );
+    }
+}

@@ -1,0 +1,223 @@
+//! Runs the program as a user does, in a folder of its own.
+
+use baremeter_setup::rust::{SOFT_FLOAT, Toolchain, rustc};
+use serde_json::Value;
+use std::{
+    env, fs,
+    io::{Seek, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command, Output},
+    thread,
+    time::{Duration, Instant},
+};
+use tempfile::TempDir;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_baremeter");
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// What an environment variable names, for the tests that need it.
+pub fn needed(variable: &str) -> String {
+    env::var(variable).unwrap_or_else(|_| panic!("this test needs {variable}; see `cargo xtask test`"))
+}
+
+pub fn qemu() -> Command {
+    Command::new(env::var("BAREMETER_QEMU").unwrap_or("qemu-system-aarch64".into()))
+}
+
+/// Waits for something that is sure to come; the limit only keeps a broken test from hanging.
+pub fn eventually<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = poll() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A process of the test's, which ends with it.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { status: output.status.code(), out, err }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0, "")
+    }
+
+    /// It ended with this status, and said this on standard error.
+    #[track_caller]
+    pub fn exits(self, status: i32, message: &str) -> Self {
+        assert!(
+            self.status == Some(status) && self.err.contains(message),
+            "wanted {status} and {message:?}: {self:#?}"
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.out.contains(text), "wanted {text:?} in:\n{}", self.out);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+}
+
+/// A working folder.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        // A comma and a space, which QEMU's options and shells must not mind.
+        Self(TempDir::with_prefix("a test,").unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
+    }
+
+    /// `line` is split as a shell would split it.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(PROGRAM);
+        command.args(shlex::split(line).unwrap()).current_dir(self.0.path());
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        self.command(line).output().unwrap().into()
+    }
+
+    pub fn pipe(&self, input: impl AsRef<[u8]>, line: &str) -> Ran {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
+        self.command(line).stdin(file).output().unwrap().into()
+    }
+
+    /// The results of a `run` or a `sweep` that succeeds.
+    #[track_caller]
+    pub fn measure(&self, line: &str) -> Value {
+        self.run(&format!("{line} --format json")).ok().json()
+    }
+
+    /// Builds assembly for a physical address, with the linker's `flags`.
+    pub fn assemble(&self, name: &str, source: &str, address: u64, flags: &[&str]) -> &Self {
+        let toolchain = Toolchain::find().unwrap();
+        let target = toolchain.target(SOFT_FLOAT).unwrap();
+        self.write("guest.s", source).write(
+            "guest.rs",
+            "#![no_std]\ncore::arch::global_asm!(include_str!(\"guest.s\"), options(raw));",
+        );
+        let (mut compile, mut link) = (rustc(), Command::new(toolchain.linker().unwrap()));
+        compile
+            .args(["--crate-type=lib", "--edition=2021", "--emit=obj", "--target", SOFT_FLOAT, "guest.rs"])
+            .arg(target.flag());
+        link.args([
+            "-flavor",
+            "gnu",
+            "-N",
+            "guest.o",
+            "-o",
+            name,
+            &format!("--image-base={address:#x}"),
+            &format!("-Ttext={address:#x}"),
+        ])
+        .args(flags);
+        for step in [&mut compile, &mut link] {
+            Ran::from(step.current_dir(self.0.path()).output().unwrap()).ok();
+        }
+        self
+    }
+}
+
+pub fn run(line: &str) -> Ran {
+    Folder::new().run(line)
+}
+
+#[track_caller]
+pub fn measure(line: &str) -> Value {
+    Folder::new().measure(line)
+}
+
+/// An event's value in each result.
+#[track_caller]
+pub fn values(results: &Value, event: &str) -> Vec<f64> {
+    let value = |result: &Value| {
+        result["events"][event]["value"].as_f64().unwrap_or_else(|| panic!("no {event} in {result:#}"))
+    };
+    results["results"].as_array().unwrap().iter().map(value).collect()
+}
+
+/// The same, where each is a whole number.
+#[track_caller]
+pub fn counts(results: &Value, event: &str) -> Vec<i64> {
+    values(results, event)
+        .into_iter()
+        .inspect(|value| assert_eq!(value.fract(), 0.0, "{event}"))
+        .map(|value| value as i64)
+        .collect()
+}
+
+/// Several events of the first result.
+#[track_caller]
+pub fn first<const N: usize>(results: &Value, events: [&str; N]) -> [i64; N] {
+    events.map(|event| counts(results, event)[0])
+}
+
+/// Console lines that make a counter count `event` at these levels.
+pub fn enable(counter: &str, levels: &str, event: &str) -> String {
+    let words = ["reset"]
+        .into_iter()
+        .chain(levels.split_whitespace())
+        .map(String::from)
+        .chain([format!("set {event}"), "enable".into()]);
+    words.map(|word| format!("echo {word} > {counter}ctl\n")).collect()
+}
+
+/// A running process's peak resident memory, from Linux's `/proc`.
+pub fn peak_memory_mib(process: impl std::fmt::Display) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
+        .unwrap()
+        >> 10
+}

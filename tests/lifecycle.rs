@@ -1,0 +1,155 @@
+//! Set-up, and what is left behind.
+
+use crate::harness::*;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    process::{Command, Stdio},
+};
+
+fn script(folder: &Folder, name: &str, text: &str) {
+    folder.write(name, format!("#!/bin/sh\n{text}\n"));
+    fs::set_permissions(folder.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+/// A run with a TMPDIR of its own, whose QEMU leaves its process number in `pid`.
+fn watched(folder: &Folder, line: &str) -> Command {
+    script(folder, "qemu", &format!("echo $$ > pid\nexec '{}' \"$@\"", qemu().get_program().display()));
+    fs::create_dir(folder.path("tmp")).unwrap();
+    let mut command = folder.command(&format!("{line} --qemu ./qemu"));
+    command.env("TMPDIR", folder.path("tmp"));
+    command
+}
+
+fn qemu_id(folder: &Folder) -> Pid {
+    Pid::from_raw(folder.read("pid").trim().parse().unwrap())
+}
+
+fn assert_nothing_is_left(folder: &Folder) {
+    assert!(kill(qemu_id(folder), None).is_err(), "QEMU is still running");
+    assert_eq!(fs::read_dir(folder.path("tmp")).unwrap().count(), 0, "a temporary file is left");
+}
+
+#[test]
+fn nothing_is_left_after_success_a_fault_or_a_time_out() {
+    for (line, status, message) in [
+        ("run stores", 0, ""),
+        ("run --asm 'udf #0'", 3, "undefined instruction"),
+        ("run --asm 'b .' --timeout 3", 3, "timed out"),
+    ] {
+        let folder = Folder::new();
+        Ran::from(watched(&folder, line).output().unwrap()).exits(status, message);
+        assert_nothing_is_left(&folder);
+    }
+}
+
+#[test]
+fn nothing_is_left_after_ctrl_c_or_termination() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let folder = Folder::new();
+        let mut running = Running(watched(&folder, "run --asm 'b .' --log log").spawn().unwrap());
+        eventually("the kernel to start", || {
+            fs::read_to_string(folder.path("log")).ok().filter(|log| log.contains("run asm"))
+        });
+        kill(Pid::from_raw(running.0.id() as i32), signal).unwrap();
+        assert_eq!(running.0.wait().unwrap().code(), Some(130));
+        assert_nothing_is_left(&folder);
+    }
+}
+
+#[test]
+fn runs_at_once_do_not_collide() {
+    let folder = Folder::new();
+    let start = |lines| {
+        folder
+            .command(&format!("run stores -p lines={lines} --format json"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    for (lines, running) in [20, 30, 40].map(|lines| (lines, start(lines))) {
+        assert_eq!(
+            counts(&Ran::from(running.wait_with_output().unwrap()).ok().json(), "L1D_CACHE_REFILL"),
+            [lines + 1]
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+fn qemu_stays_under_200_mib() {
+    let folder = Folder::new();
+    let mut running = Running(
+        watched(&folder, "console --log log").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap(),
+    );
+    running.0.stdin.as_mut().unwrap().write_all(b"run\n").unwrap();
+    eventually("the suite", || {
+        fs::read_to_string(folder.path("log")).ok().filter(|log| log.contains("end |"))
+    });
+    assert!(peak_memory_mib(qemu_id(&folder)) < 200);
+}
+
+#[test]
+fn a_qemu_that_cannot_load_the_plugin_names_the_way_out() {
+    let folder = Folder::new();
+    for refusal in
+        ["qemu: Could not load plugin p.so: plugin requires API version 2", "qemu: -plugin: invalid option"]
+    {
+        script(&folder, "qemu", &format!("echo '{refusal}' >&2; exit 1"));
+        folder.run("run --qemu ./qemu").exits(3, refusal).exits(3, "--no-model");
+    }
+}
+
+#[test]
+fn in_ci_a_missing_qemu_is_installed_and_doctor_only_says_how() {
+    let folder = Folder::new();
+    folder.run("image -o .").ok(); // So that nothing has to be built with the PATH below.
+    let real = which::which(qemu().get_program()).unwrap();
+    script(&folder, "bin/sudo", "exec \"$@\"");
+    script(
+        &folder,
+        "bin/apt-get",
+        &format!("[ $1 = update ] || /bin/ln -s '{}' bin/qemu-system-aarch64", real.display()),
+    );
+    let run = |line| {
+        Ran::from(
+            folder
+                .command(line)
+                .env_remove("BAREMETER_QEMU")
+                .env("PATH", folder.path("bin"))
+                .env("CI", "true")
+                .output()
+                .unwrap(),
+        )
+    };
+    run("doctor").exits(3, "apt-get install -y --no-install-recommends qemu-system-arm");
+    run("run stores").exits(0, "Installing QEMU").prints("L1D_CACHE_REFILL is 11");
+}
+
+#[test]
+fn eight_cores_pass_a_short_soak() {
+    run("soak --runs 3").ok().prints("3 runs in a row on 8 cores");
+}
+
+#[test]
+fn the_benchmark_reports_each_loop_and_what_it_did_not_run() {
+    run("bench --iterations 1000")
+        .ok()
+        .prints("\nmissing ")
+        .prints("\nhitting ")
+        .prints("\ncomputing ")
+        .prints("not run");
+}
+
+#[test]
+fn there_is_a_version_and_completion_for_each_shell() {
+    run("--version").ok().prints(concat!("baremeter ", env!("CARGO_PKG_VERSION")));
+    for shell in ["bash", "zsh", "fish"] {
+        run(&format!("completions {shell}")).ok().prints("write-expect");
+    }
+}

@@ -1,0 +1,167 @@
+//! The modelled caches and instructions, through real code on the running firmware.
+
+use crate::harness::*;
+use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
+
+/// A write-back cache with true LRU, as plainly as it can be written.
+fn reference(accesses: &[(u64, bool)], sets: u64, ways: usize) -> [i64; 3] {
+    let (mut cache, mut counts) = (vec![Vec::<(u64, bool)>::new(); sets as usize], [0; 3]);
+    for &(address, is_store) in accesses {
+        let (line, set) = (address / 64, &mut cache[(address / 64 % sets) as usize]);
+        let found = set.iter().position(|entry| entry.0 == line).map(|at| set.remove(at));
+        counts[usize::from(is_store)] += i64::from(found.is_none());
+        if set.len() == ways {
+            counts[2] += i64::from(set.remove(0).1);
+        }
+        set.push((line, is_store || found.is_some_and(|entry| entry.1)));
+    }
+    counts
+}
+
+#[test]
+fn random_kernels_match_a_plain_lru_cache_exactly() {
+    let mut runner = TestRunner::deterministic();
+    let access = |lines: u64| {
+        (0..lines, 0..8u64, any::<bool>()).prop_map(|(line, word, is_store)| (64 * line + 8 * word, is_store))
+    };
+    let kernels = [300, 600, 1200, 5000]
+        .map(|lines| prop::collection::vec(access(lines), 3000).new_tree(&mut runner).unwrap().current());
+    let instruction = |&(offset, is_store): &(u64, bool)| {
+        format!(
+            "add x1, x0, #{}, lsl 12\n{} x2, [x1, #{}]\n",
+            offset >> 12,
+            if is_store { "str" } else { "ldr" },
+            offset & 0xfff
+        )
+    };
+    let function = |(n, accesses): (usize, &Vec<_>)| {
+        format!(".global k{n}\nk{n}:\n{}ret\n", accesses.iter().map(instruction).collect::<String>())
+    };
+    let folder = Folder::new();
+    folder.write("k.S", kernels.iter().enumerate().map(function).collect::<String>());
+    let events = ["L1D_CACHE_REFILL_RD", "L1D_CACHE_REFILL_WR", "L1D_CACHE_WB"];
+    let results = folder.measure(&format!("run k.S --cpu cortex-a72 -e {}", events.join(",")));
+    for (n, accesses) in kernels.iter().enumerate() {
+        assert_eq!(events.map(|event| counts(&results, event)[n]), reference(accesses, 256, 2), "kernel {n}");
+    }
+}
+
+/// Measures each body as a cold kernel, and compares its counts.
+#[track_caller]
+fn assert_counts<const N: usize>(options: &str, events: [&str; N], cases: &[(&str, [i64; N])]) {
+    let function =
+        |(n, (body, _)): (usize, &(&str, _))| format!(".balign 64\n.global k{n}\nk{n}: {body}\nret\n");
+    let folder = Folder::new();
+    folder.write("k.S", cases.iter().enumerate().map(function).collect::<String>());
+    let results = folder.measure(&format!("run k.S -e {} {options}", events.join(",")));
+    for (n, (body, expected)) in cases.iter().enumerate() {
+        assert_eq!(events.map(|event| counts(&results, event)[n]), *expected, "{body} {options}");
+    }
+}
+
+#[test]
+fn instructions_count_once_for_each_line_and_direction() {
+    let cases = [
+        ("ldp x1, x2, [x0]", [1, 0, 1]),
+        ("stp x1, x2, [x0, #56]", [0, 2, 2]),
+        ("ldur x1, [x0, #60]", [2, 0, 2]),
+        ("add x0, x0, #4095; strh w1, [x0]", [0, 2, 2]),
+        ("ldr q0, [x0]; str q0, [x0, #16]", [1, 1, 1]),
+        ("ldp q0, q1, [x0, #48]", [2, 0, 2]),
+        ("ld4 {v0.16b-v3.16b}, [x0]", [1, 0, 1]),
+        ("add x0, x0, #8; st4 {v0.16b-v3.16b}, [x0]", [0, 2, 2]),
+        ("mov x3, #3; 1: ldp x1, x2, [x0]; subs x3, x3, #1; b.ne 1b", [3, 0, 1]),
+        ("ldxr x1, [x0]; stxr w2, x1, [x0]", [1, 1, 1]),
+        ("ldxp x1, x2, [x0]; stxp w3, x1, x2, [x0]", [1, 1, 1]),
+        ("ldadd x1, x2, [x0]", [1, 1, 1]),
+        ("cas x1, x2, [x0]; casp x2, x3, x4, x5, [x0]", [2, 2, 1]),
+        ("ldar x1, [x0]; stlr x1, [x0]; ldapr x1, [x0]", [2, 1, 1]),
+        ("dc zva, x0", [0, 1, 0]),
+        ("str x0, [x0]; dc zva, x0; ldr x1, [x0]; cbz x1, 1f; udf #0; 1:", [1, 2, 1]),
+        ("prfm pldl1keep, [x0]", [0, 0, 0]),
+    ];
+    for options in ["--el 1", "--el 0 --core 1"] {
+        assert_counts(options, ["L1D_CACHE_RD", "L1D_CACHE_WR", "L1D_CACHE_REFILL"], &cases);
+    }
+    run("run --asm 'dc zva, x1' -p x1=64").exits(3, "data abort on a write at 0x40: nothing is mapped");
+}
+
+#[test]
+fn maintenance_is_set_apart_from_victims() {
+    let events = [
+        "L1D_CACHE_WB",
+        "L1D_CACHE_WB_CLEAN",
+        "L1D_CACHE_WB_VICTIM",
+        "L1D_CACHE_INVAL",
+        "L2D_CACHE_WB_CLEAN",
+        "L1D_CACHE_REFILL",
+    ];
+    let cases = [
+        ("str x1, [x0]; dc cvau, x0; ldr x1, [x0]", [1, 1, 0, 0, 0, 1]),
+        ("str x1, [x0]; dc cvac, x0; dc cvac, x0", [1, 1, 0, 0, 1, 1]),
+        ("str x1, [x0]; dc civac, x0; ldr x1, [x0]", [1, 1, 0, 1, 1, 2]),
+        ("ldr x1, [x0]; dc civac, x0", [0, 0, 0, 1, 0, 1]),
+        ("str x1, [x0]; dc cisw, xzr; ldr x1, [x0]", [1, 1, 0, 0, 0, 2]),
+        (".rept 5; str x1, [x0]; add x0, x0, #16384; .endr", [1, 0, 1, 0, 0, 5]),
+    ];
+    assert_counts("", events, &cases);
+}
+
+#[test]
+fn tlbs_walk_four_levels_through_l2_and_obey_tlbi() {
+    let cases = [
+        ("ldr x1, [x0]; ldr x1, [x0, #4088]", [1, 1]),
+        ("ldr x1, [x0]; str x1, [x0, #4096]", [2, 2]),
+        ("ldr x1, [x0]; lsr x2, x0, #12; tlbi vaae1, x2; ldr x1, [x0]", [2, 2]),
+        ("ldr x1, [x0]; tlbi vaae1, xzr; ldr x1, [x0]", [1, 1]),
+        ("ldr x1, [x0]; tlbi vmalle1is; ldr x1, [x0]", [2, 2]),
+    ];
+    assert_counts("", ["L1D_TLB_REFILL", "DTLB_WALK"], &cases);
+    assert_counts("", ["L2D_CACHE_RD", "MEM_ACCESS"], &[("ldr x1, [x0]", [4 + 1, 1])]);
+}
+
+#[test]
+fn code_refills_l1i_once_for_each_line_until_it_is_warm() {
+    // 100 lines with the `ret`, of which the empty kernel takes one.
+    let (events, body) = (["L1I_CACHE_REFILL", "L1I_CACHE"], ".rept 16 * 100 - 1; nop; .endr");
+    assert_counts("--cache cold", events, &[(body, [99, 99])]);
+    assert_counts("--cache warm", events, &[(body, [0, 99])]);
+}
+
+#[test]
+fn the_prefetcher_is_what_keeps_outer_refills_low() {
+    let line = "run write_access write_eviction -e l1d_cache_refill,l1d_cache_refill_inner,l1d_cache_refill_outer --prefetch";
+    let (on, off) = (measure(&format!("{line} on")), measure(&format!("{line} off")));
+    assert_eq!(
+        (counts(&off, "L1D_CACHE_REFILL_OUTER"), counts(&off, "L1D_CACHE_REFILL_INNER")),
+        (vec![31, 241], vec![0, 0])
+    );
+    assert_eq!(counts(&on, "L1D_CACHE_REFILL"), [31, 241]);
+    let outer = counts(&on, "L1D_CACHE_REFILL_OUTER");
+    assert!((outer[0] - 4).abs() <= 2 && (outer[1] - 41).abs() * 4 <= 41, "{outer:?}");
+}
+
+#[test]
+fn cycles_and_stalls_are_estimates_that_add_up() {
+    let results = measure("run loads -e @cycles");
+    let [cycles, instructions, front, back] =
+        first(&results, ["CPU_CYCLES", "INST_RETIRED", "STALL_FRONTEND", "STALL_BACKEND"]);
+    assert!(cycles == instructions + front + back && back > 0);
+    for event in ["CPU_CYCLES", "STALL_FRONTEND", "STALL_BACKEND"] {
+        assert_eq!(results["results"][0]["events"][event]["status"], "estimated");
+    }
+}
+
+const SVE: &str = "run --asm 'ld1d z0.d, p0/z, [x0]; st1b z0.b, p0, [x0]' --init 'ptrue p0.b'";
+
+#[test]
+#[ignore = "needs BAREMETER_QEMU_10, and QEMU 7.2 on PATH"]
+fn sve_is_counted_where_qemu_shows_it_and_refused_where_it_does_not_with_qemu_10() {
+    let shown = measure(&format!("{SVE} --qemu '{}'", needed("BAREMETER_QEMU_10")));
+    assert_eq!(first(&shown, ["L1D_CACHE_RD", "L1D_CACHE_WR"]), [1, 1]);
+    run(&format!("{SVE} --qemu qemu-system-aarch64")).exits(3, "hides the accesses of SVE instructions");
+    assert_eq!(
+        counts(&measure(&format!("{SVE} --qemu qemu-system-aarch64 -e instructions")), "INST_RETIRED"),
+        [2]
+    );
+}

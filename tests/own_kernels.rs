@@ -1,0 +1,183 @@
+//! Snippets, and kernels in C, assembly and Rust.
+
+use crate::harness::*;
+
+/// A function in the manner of Arm's page: a volatile counter around `body`.
+fn like_arms(name: &str, count: u32, body: &str) -> String {
+    format!(
+        "void {name}()\r\n{{\r\n  for (volatile unsigned int i = 0; i < {count}; i++) {{ {body} }}\r\n}}\r\n"
+    )
+}
+
+fn store_to(base: &str) -> String {
+    format!("*(volatile unsigned int*) ({base} + (i*64)) = 0xDEADBEEF;")
+}
+
+/// Each C compiler that is installed, as a value for BAREMETER_CC.
+fn compilers() -> Vec<&'static str> {
+    let found: Vec<_> = ["clang", "aarch64-linux-gnu-gcc", "aarch64-none-elf-gcc"]
+        .into_iter()
+        .filter(|name| which::which(name).is_ok())
+        .collect();
+    assert!(!found.is_empty(), "this test needs a C compiler");
+    found
+}
+
+fn measure_with(folder: &Folder, compiler: &str, line: &str) -> serde_json::Value {
+    Ran::from(
+        folder.command(&format!("{line} --format json")).env("BAREMETER_CC", compiler).output().unwrap(),
+    )
+    .ok()
+    .json()
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn arms_loops_in_c_count_as_the_built_ins_do_with_c() {
+    let (folder, store) = (Folder::new(), store_to("0x3C0000000"));
+    let read = like_arms("read_access", 30, "char *value = (char *)0x3C0000000 + (i*64);");
+    let streams = [
+        "0x3C0000000",
+        "0x180000000",
+        "0x200000000",
+        "0x2C0000000",
+        "0x1C0000000",
+        "0x100000000",
+        "0x40000000",
+        "0x380000000",
+    ];
+    folder.write(
+        "a.c",
+        format!("\u{feff}{}{read}{}", like_arms("stores", 10, &store), like_arms("write_access", 30, &store)),
+    );
+    folder.write("-b c.C", like_arms("write_access", 30, &streams.map(store_to).concat()));
+    for compiler in compilers() {
+        let results = measure_with(&folder, compiler, "run a.c './-b c.C:write_access'");
+        assert_eq!(counts(&results, "L1D_CACHE_REFILL"), [11, 1, 31, 241], "{compiler}");
+        assert_eq!(counts(&results, "L1D_CACHE_WB"), [0, 0, 0, 120], "{compiler}");
+        assert_eq!(counts(&results, "L1D_CACHE"), [52, 122, 152, 572], "{compiler}");
+        assert_eq!(results["results"][3]["kernel"], "_b_c:write_access");
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn statics_helpers_memcpy_floats_and_neon_work_with_c() {
+    let folder = Folder::new();
+    folder.write("all.c", include_str!("guests/features.c"));
+    for compiler in compilers() {
+        for options in ["--el 0 --cflags=-DANSWER=42", "--el 1 --cflags '-O0 -DANSWER=\"6 * 7\"'"] {
+            let results = measure_with(
+                &folder,
+                compiler,
+                &format!("run all.c -p x1=42 --repeat 3 -e instructions {options}"),
+            );
+            assert_eq!(results["results"].as_array().unwrap().len(), 1, "static helpers are no kernels");
+        }
+    }
+    folder.run("run all.c -p x1=41 --cflags=-DANSWER=42").exits(3, "error: check+0x");
+    folder.run("run all.c").exits(2, "ANSWER");
+    folder.run("run all.c:chek --cflags=-DANSWER=42").exits(2, "did you mean check?");
+    folder
+        .write("big.c", "char a[1 << 20]; void f(void) { a[1]++; }")
+        .run("run big.c")
+        .exits(2, "the limit is 1M");
+}
+
+#[test]
+fn rust_kernels_have_statics_floats_and_panics() {
+    let folder = Folder::new();
+    let source = "#![no_std]
+        static mut TABLE: [f32; 300] = [1.5; 300];
+        #[no_mangle] pub unsafe extern \"C\" fn check(region: *mut [f32; 300], index: usize) {
+            *region = TABLE;
+            TABLE[0] = 0.0;
+            assert!((*region).iter().sum::<f32>() * (*region)[index] == 675.0);
+        }";
+    folder.write("k.rs", source).measure("run k.rs -p x1=299 --el 0");
+    folder.run("run k.rs -p x1=300").exits(3, "a Rust panic");
+    folder.write("k.rs", "pub fn hidden() {}").run("run k.rs").exits(2, "no_mangle");
+    folder.write("k.rs", "\nfn f() -> u8 { \"\" }").run("run k.rs").exits(2, "k.rs:2:");
+}
+
+#[test]
+fn a_snippet_is_per_copy_whatever_it_takes_to_set_up() {
+    let events = ["INST_RETIRED", "L1D_CACHE", "L1D_CACHE_REFILL"];
+    assert_eq!(first(&measure("run --asm 'ldr x1, [x0]; add x2, x2, #1'"), events), [2, 1, 0]);
+    let walk = "run --asm 'ldr x30, [x3]\nadd x3, x3, x1' --init 'add x3, x0, #4096; str xzr, [x0]' --unroll 40 --cache cold -p x1=16";
+    assert_eq!(events.map(|event| values(&measure(walk), event)[0]), [2.0, 1.0, 0.25]);
+}
+
+#[test]
+fn an_empty_kernel_gives_0_for_every_event() {
+    let folder = Folder::new();
+    folder.write("empty.S", "\u{feff}.global empty\r\nempty: ret\r\n");
+    for options in ["--el 0", "--el 1", "--cache warm"] {
+        let results = folder.measure(&format!("run empty.S -e @l1d,@l1i,@l2,@tlb,@cycles {options}"));
+        let events = results["results"][0]["events"].as_object().unwrap();
+        assert!(events.values().all(|reading| reading["value"] == 0), "{options}: {events:#?}");
+    }
+}
+
+#[test]
+fn a_compile_error_is_the_compilers_own_and_exits_2() {
+    let folder = Folder::new();
+    folder
+        .write("k.S", ".global k\nk:\n  ldr x99, [x0]\n")
+        .run("run k.S")
+        .exits(2, "k.S:3:")
+        .exits(2, "ldr x99, [x0]");
+    folder.write("k.S", ".global k\nk: b elsewhere").run("run k.S").exits(2, "undefined symbol: elsewhere");
+    folder.write("k.S", "k: ret").run("run k.S").exits(2, ".global");
+    assert_eq!(
+        run("run --asm 'nop; frob x1'").exits(2, "unrecognized instruction").err.matches("frob").count(),
+        1
+    );
+    run("run missing.c").exits(2, "cannot read missing.c");
+    run("run kernel.py").exits(2, "ends in .c, .S or .rs");
+}
+
+#[test]
+fn a_fault_gives_its_cause_address_and_place() {
+    let folder = Folder::new();
+    folder.write("k.S", "helper: nop\nstr x0, [x1]\nret\n.global k\nk: b helper");
+    for el in [0, 1] {
+        folder
+            .run(&format!("run k.S -p x1=0x3c4000000 --el {el} --core 1"))
+            .exits(3, "helper+0x4: data abort on a write at 0x3c4000000: nothing is mapped");
+    }
+    run("run --asm 'nop; str x0, [x0], #64; udf #1'")
+        .exits(3, "instruction 3 `udf #1` of --asm (+0x8), copy 1: undefined instruction");
+    run("run --asm 'br x0'").exits(3, "instruction abort at 0x3c0000000: permission denied");
+    run("run --asm '1: str x0, [sp, #-64]!; b 1b'").exits(3, "data abort on a write at 0x1ffbffc0");
+}
+
+#[test]
+fn a_kernel_that_clobbers_every_register_cannot_hurt_the_harness() {
+    let (folder, clobber): (_, String) =
+        (Folder::new(), (0..30).map(|n| format!("mov x{n}, #-1\n")).collect());
+    folder.write("k.S", format!(".global k\nk: ldr x1, [x0]\n{clobber}mov sp, x0\nmovi v8.16b, #1\nret"));
+    for el in [0, 1] {
+        let results = folder.measure(&format!("run k.S stores --cache warm --repeat 3 --el {el}"));
+        assert_eq!(
+            (counts(&results, "INST_RETIRED"), counts(&results, "L1D_CACHE")),
+            (vec![33, 98], vec![1, 52])
+        );
+    }
+}
+
+#[test]
+fn a_kernel_may_have_1_mib_and_no_more() {
+    let (folder, kernel) = (Folder::new(), |words: u32| {
+        format!(".global k\nk: nop\nb 1f\n.fill {words} - 4, 4, 0x12345678\n1: nop\nret")
+    });
+    assert_eq!(
+        counts(&folder.write("k.S", kernel(1 << 18)).measure("run k.S -e instructions"), "INST_RETIRED"),
+        [3]
+    );
+    folder
+        .write("k.S", kernel((1 << 18) + 1))
+        .run("run k.S")
+        .exits(2, "takes 1048580 bytes, and the limit is 1M");
+    folder.write("k.S", kernel(1 << 20)).run("run k.S").exits(2, "the limit is 1M");
+}

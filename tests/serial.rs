@@ -1,0 +1,154 @@
+//! `--port`: the firmware behind a serial server of our own, and ports that misbehave.
+
+use crate::harness::*;
+use serialport::{SerialPort, TTYPort};
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    process::Stdio,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+/// Changes bytes on their way along the line.
+type Fault = Box<dyn FnMut(&mut Vec<u8>) + Send>;
+
+/// The firmware on the model, served on a local port. It boots once.
+struct Board {
+    folder: Folder,
+    port: String,
+    _emulator: Running,
+}
+
+fn pump(mut from: impl Read, fault: &mut Fault, mut to: impl FnMut(&[u8])) {
+    let mut buffer = [0; 4096];
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        let mut bytes = buffer[..count].to_vec();
+        fault(&mut bytes);
+        to(&bytes);
+    }
+}
+
+impl Board {
+    fn new(mut to_board: Fault, mut from_board: Fault) -> Self {
+        let folder = Folder::new();
+        folder.run("image -o .").ok();
+        let mut emulator = folder.command("emulate Image --smp 2");
+        let mut emulator = emulator
+            .env("TMPDIR", folder.path(""))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let (mut input, output) = (emulator.stdin.take().unwrap(), emulator.stdout.take().unwrap());
+        let (listener, client) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(None::<TcpStream>)));
+        let (port, current) = (format!("tcp:{}", listener.local_addr().unwrap()), client.clone());
+        thread::spawn(move || {
+            pump(output, &mut from_board, |bytes| {
+                drop(current.lock().unwrap().as_ref().map(|mut to| to.write_all(bytes)))
+            })
+        });
+        thread::spawn(move || {
+            for connection in listener.incoming().flatten() {
+                connection.set_nodelay(true).unwrap();
+                *client.lock().unwrap() = connection.try_clone().ok();
+                pump(&connection, &mut to_board, |bytes| drop(input.write_all(bytes)));
+            }
+        });
+        Self { folder, port, _emulator: Running(emulator) }
+    }
+
+    fn run(&self, line: &str) -> Ran {
+        self.folder.run(&format!("{line} --port {}", self.port))
+    }
+}
+
+fn intact() -> Fault {
+    Box::new(|_| {})
+}
+
+#[test]
+fn one_boot_serves_every_command_through_an_eight_byte_fifo() {
+    let board = Board::new(Box::new(|burst| burst.truncate(8)), intact());
+    board.run("run stores --core 1").ok().prints("L1D_CACHE_REFILL is 11 ");
+    board.run("run stores --memory noncacheable").ok().prints("L1D_CACHE_REFILL is 1\n");
+    board.run("run --asm 'ldr x1, [x1]'").exits(3, "data abort");
+    board.run("run --asm 'mrs x1, sctlr_el1; bic x1, x1, #4; msr sctlr_el1, x1'").exits(3, "not cacheable");
+    board.run("run --asm 'ldr x1, [x0]; nop'").ok().prints("INST_RETIRED is 2\n");
+    board.run("run --asm 'nop; nop; nop'").ok().prints("INST_RETIRED is 3\n");
+    board.run("run stores").ok().prints("L1D_CACHE_REFILL is 11 ");
+    board.run("events l1d_cache_wb").ok().prints("L1D_CACHE_WB_CLEAN");
+    board.run("doctor").ok().prints("core 1: neoverse-n2");
+    board.folder.pipe("echo 5 > /dev/core0001/ctr00\nexit\n", &format!("console --port {}", board.port)).ok();
+    board
+        .folder
+        .pipe("cat /dev/core0001/ctr00\n", &format!("console --port {}", board.port))
+        .ok()
+        .prints("0x0000000000000005\n");
+}
+
+/// Drops the byte after the first `marker` that passes.
+fn lose_after(marker: &'static [u8]) -> Fault {
+    let (mut seen, mut is_done) = (Vec::new(), false);
+    Box::new(move |bytes| {
+        bytes.retain(|&byte| {
+            let is_lost = !is_done && seen.ends_with(marker);
+            is_done |= is_lost;
+            seen.push(byte);
+            !is_lost
+        });
+    })
+}
+
+#[test]
+fn a_character_lost_from_a_command_is_sent_again_and_one_lost_from_a_result_exits_3() {
+    let board = Board::new(lose_after(b"lines=4"), lose_after(b"REFILL is 7"));
+    board.run("run stores -p lines=47").ok().prints("L1D_CACHE_REFILL is 48\n");
+    board.run("run stores -p lines=76").exits(3, "is damaged");
+    board.run("run stores -p lines=76").ok().prints("L1D_CACHE_REFILL is 77\n");
+}
+
+#[test]
+fn an_endless_kernel_has_the_board_reset_or_asks_for_it() {
+    for (options, message) in [("--reset-cmd 'echo pressed >&2'", "pressed"), ("", "reset the board")] {
+        let board = Board::new(intact(), intact());
+        board.run("run stores").ok();
+        board.run(&format!("run --asm 'b .' --timeout 3 {options}")).exits(3, "timed out").exits(3, message);
+    }
+}
+
+/// A pseudo-terminal's name, and the end that plays the board.
+fn terminal() -> (String, TTYPort, TTYPort) {
+    let (mut board, host) = TTYPort::pair().unwrap();
+    board.set_timeout(Duration::from_secs(20)).unwrap();
+    (host.name().unwrap(), board, host)
+}
+
+#[test]
+fn silence_garbage_and_another_program_each_get_their_own_message() {
+    for (reply, message) in [
+        (&b""[..], "is silent"),
+        (b"\xf8\x80\x00x\xfe\x98", "115200 is probably the wrong baud rate"),
+        (b"\r\nlogin:", "its last line was \"login:\""),
+    ] {
+        let (name, mut board, _host) = terminal();
+        thread::spawn(
+            move || while board.read_exact(&mut [0]).and_then(|()| board.write_all(reply)).is_ok() {},
+        );
+        run(&format!("run --port {name} --timeout 1")).exits(3, message);
+    }
+}
+
+#[test]
+fn a_busy_a_missing_and_an_unplugged_port_each_get_their_own_message() {
+    let (name, mut board, _host) = terminal();
+    let other_program = serialport::new(&name, 0).open().unwrap();
+    run(&format!("run --port {name}")).exits(3, "is busy");
+    drop(other_program);
+    run("run --port /dev/ttyNONE").exits(3, "is the cable plugged in?");
+    thread::spawn(move || board.read_exact(&mut [0]));
+    run(&format!("run --port {name}")).exits(3, "the cable was unplugged");
+}

@@ -1,0 +1,192 @@
+//! What the firmware makes of device trees, real and damaged.
+
+use crate::harness::needed;
+use baremeter_firmware::{
+    board::{
+        self, Board, Conduit, Options, Start, Uart,
+        UartKind::{self, *},
+        fdt::{self, Fdt},
+    },
+    layout,
+};
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use std::{fs, ops::Range, path::Path};
+use vm_fdt::{FdtReserveEntry, FdtWriter};
+
+fn read(bytes: &[u8]) -> Result<(Uart, Board), String> {
+    let tree = Fdt::new(bytes).map_err(|error| error.to_string())?;
+    let both = board::console(tree, &Options::of(tree)).and_then(|console| Ok((console, Board::new(tree)?)));
+    both.map_err(|error| error.to_string())
+}
+
+/// A small board whose console lies behind an alias and two buses.
+fn small_tree(arguments: &str, status: &str) -> Result<Vec<u8>, vm_fdt::Error> {
+    let mut tree = FdtWriter::new_with_mem_reserv(&[FdtReserveEntry::new(0, 0x1000)?])?;
+    let mut open = Vec::new();
+    // Each row: its depth, its name, its cells, and its strings.
+    type Row<'a> = (usize, &'a str, &'a [(&'a str, &'a [u32])], &'a [(&'a str, &'a str)]);
+    let one_and_one: [(&str, &[u32]); 2] = [("#address-cells", &[1]), ("#size-cells", &[1])];
+    let rows: &[Row] = &[
+        (0, "", &[("#address-cells", &[2])], &[]),
+        (1, "aliases", &[], &[("uart", "/outer/inner@100/serial")]),
+        (
+            1,
+            "chosen",
+            &[("linux,initrd-start", &[0x5000]), ("linux,initrd-end", &[0, 0x6000])],
+            &[("stdout-path", "uart:9600"), ("bootargs", arguments)],
+        ),
+        (1, "memory@0", &[("reg", &[0, 0, 0x1000_0000, 1, 0, 0])], &[("device_type", "memory")]),
+        (1, "secram", &[("reg", &[2, 0, 0x1000])], &[("device_type", "memory"), ("status", "disabled")]),
+        (1, "cpus", &[("#address-cells", &[1]), ("#size-cells", &[0])], &[]),
+        (
+            2,
+            "cpu@100",
+            &[("reg", &[0x100]), ("cpu-release-addr", &[0, 0xd8])],
+            &[("device_type", "cpu"), ("enable-method", "spin-table")],
+        ),
+        (
+            1,
+            "outer",
+            &[one_and_one[0], one_and_one[1], ("ranges", &[0x7000_0000, 0x10, 0, 0x1000_0000])],
+            &[],
+        ),
+        (
+            2,
+            "inner@100",
+            &[
+                one_and_one[0],
+                one_and_one[1],
+                ("ranges", &[0, 0x7000_0000, 0x10, 0x100, 0x7020_0000, 0x1000]),
+            ],
+            &[],
+        ),
+        (
+            3,
+            "serial@140",
+            &[("reg", &[0x140, 0x20]), ("reg-shift", &[2])],
+            &[("compatible", "snps,dw-apb-uart"), ("status", status)],
+        ),
+    ];
+    for (depth, name, cells, strings) in rows {
+        open.drain(depth..).rev().try_for_each(|node| tree.end_node(node))?;
+        open.push(tree.begin_node(name)?);
+        cells.iter().try_for_each(|(name, value)| tree.property_array_u32(name, value))?;
+        strings.iter().try_for_each(|(name, value)| tree.property_string(name, value))?;
+    }
+    open.into_iter().rev().try_for_each(|node| tree.end_node(node))?;
+    tree.finish()
+}
+
+#[test]
+fn the_console_goes_through_its_alias_and_every_bus() {
+    let (console, board) = read(&small_tree("", "okay").unwrap()).unwrap();
+    assert_eq!(console, Uart { kind: Ns16550Wide, base: 0x10_0020_0040 });
+    assert_eq!(
+        (board.ram.len(), board.ram[0].end, board.reserved),
+        (1, 0x1000_0000, vec![0..0x1000, 0x5000..0x6000])
+    );
+    assert_eq!((board.cpus[0].mpidr, board.cpus[0].start, board.psci), (0x100, Start::SpinTable(0xd8), None));
+}
+
+#[test]
+fn a_disabled_console_is_refused_unless_the_arguments_name_another() {
+    assert!(read(&small_tree("", "disabled").unwrap()).unwrap_err().contains("the console uart is disabled"));
+    let (console, _) =
+        read(&small_tree("ro baremeter.console=PL011,0x1c00030000", "disabled").unwrap()).unwrap();
+    assert_eq!(console, Uart { kind: Pl011, base: 0x1c_0003_0000 });
+}
+
+#[test]
+fn a_cut_or_deeply_nested_tree_is_an_error() {
+    let whole = small_tree("", "okay").unwrap();
+    assert!((0..whole.len()).all(|length| read(&whole[..length]).is_err()));
+    let mut tree = FdtWriter::new().unwrap();
+    let nodes: Vec<_> = (0..=fdt::MAX_DEPTH).map(|_| tree.begin_node("n").unwrap()).collect();
+    nodes.into_iter().rev().for_each(|node| tree.end_node(node).unwrap());
+    assert_eq!(Fdt::new(&tree.finish().unwrap()).err(), Some(fdt::Error::TooDeep));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_tree_gives_an_error_or_a_board_that_can_be_planned(edits in prop::collection::vec(any::<(Index, u8)>(), 1..6)) {
+        let mut bytes = small_tree("baremeter.noautorun", "okay").unwrap();
+        edits.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        if let Ok((_, board)) = read(&bytes) {
+            for chunk in layout::free_chunks(&board.ram, &board.reserved, 0x20_0000).take(50) {
+                prop_assert!(board.ram.iter().any(|bank| bank.start <= chunk && chunk + layout::CHUNK <= bank.end));
+            }
+        }
+    }
+}
+
+/// Each tree's console, cores and some of its reservations, from the vendors' sources.
+type Known = (&'static str, UartKind, u64, &'static [u64], &'static [(u64, u64)]);
+
+const REAL: [Known; 9] = [
+    ("bcm2837-rpi-3-b", Ns16550Wide, 0x3f21_5040, &[0, 1, 2, 3], &[(0, 0x1000)]),
+    ("bcm2711-rpi-4-b", Ns16550Wide, 0xfe21_5040, &[0, 1, 2, 3], &[(0, 0x1000)]),
+    ("bcm2712-rpi-5-b", Pl011, 0x10_7d00_1000, &[0, 0x100, 0x200, 0x300], &[(0, 0x8_0000)]),
+    ("rk3399-rockpro64", Ns16550Wide, 0xff1a_0000, &[0, 1, 2, 3, 0x100, 0x101], &[]),
+    (
+        "rk3588-rock-5b",
+        Ns16550Wide,
+        0xfeb5_0000,
+        &[0, 0x100, 0x200, 0x300, 0x400, 0x500, 0x600, 0x700],
+        &[(0x10_f000, 0x10_f100)],
+    ),
+    ("imx8mp-evk", Imx, 0x3089_0000, &[0, 1, 2, 3], &[(0x942f_0000, 0x9440_0000)]),
+    (
+        "zynqmp-zcu102-rev1.0",
+        Cadence,
+        0xff00_0000,
+        &[0, 1, 2, 3],
+        &[(0x3ed0_0000, 0x3ed4_0000), (0x3ef0_0000, 0x3ef4_0000)],
+    ),
+    (
+        "fvp-base-revc",
+        Pl011,
+        0x1c09_0000,
+        &[0, 0x100, 0x200, 0x300, 0x10000, 0x10100, 0x10200, 0x10300],
+        &[(0x8000_0000, 0x8001_0000)],
+    ),
+    ("juno-r2", Pl011, 0x7ff8_0000, &[0, 1, 0x100, 0x101, 0x102, 0x103], &[]),
+];
+
+fn covers(ranges: &[Range<u64>], (start, end): (u64, u64)) -> bool {
+    (start..end).step_by(0x100).all(|address| ranges.iter().any(|range| range.contains(&address)))
+}
+
+#[test]
+#[ignore = "needs BAREMETER_DATA"]
+fn nine_real_trees_give_their_console_cores_and_reservations_with_data() {
+    for (name, kind, base, cores, reserved) in REAL {
+        let mut bytes =
+            fs::read(Path::new(&needed("BAREMETER_DATA")).join(format!("dtb/{name}.dtb"))).unwrap();
+        let (console, board) = read(&bytes).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert_eq!(console, Uart { kind, base }, "{name}");
+        assert_eq!(board.cpus.iter().map(|cpu| cpu.mpidr).collect::<Vec<_>>(), cores, "{name}");
+        assert!(
+            reserved.iter().all(|&range| covers(&board.reserved, range)),
+            "{name}: {:x?}",
+            board.reserved
+        );
+        let has_spin_table = matches!(name, "bcm2837-rpi-3-b" | "bcm2711-rpi-4-b");
+        let start = |core: u64| if has_spin_table { Start::SpinTable(0xd8 + 8 * core) } else { Start::Psci };
+        assert!((0..).zip(&board.cpus).all(|(core, cpu)| cpu.start == start(core)), "{name}");
+        assert_eq!(
+            (board.psci, board.simulator),
+            ((!has_spin_table).then_some(Conduit::Smc), name.starts_with("fvp")),
+            "{name}"
+        );
+
+        let mut refused = 0;
+        for at in (0..bytes.len()).step_by(499) {
+            bytes[at] ^= 0xff;
+            refused += usize::from(read(&bytes).is_err());
+            bytes[at] ^= 0xff;
+        }
+        assert!(refused > 0, "{name}: damage must be noticed, and must never panic");
+    }
+}

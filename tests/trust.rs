@@ -1,0 +1,90 @@
+//! The ways in which a counter harness is known to mislead, each of which must be refused or named.
+
+use crate::harness::*;
+use std::fs;
+
+#[test]
+fn a_run_that_counted_nothing_exits_3() {
+    run("run --no-model -e l1d_cache_refill,l1d_cache")
+        .exits(3, "no event was counted")
+        .prints("L1D_CACHE is unsupported");
+}
+
+#[test]
+fn an_event_that_the_core_lacks_gets_no_substitute() {
+    let ran = run("run loads --cpu cortex-a53").ok().prints("\nL1D_CACHE is 152\n");
+    ran.prints("\nL1D_CACHE_RD is unsupported (cortex-a53 has no event 0x40)\n")
+        .prints("\nMEM_ACCESS_RD is unsupported");
+}
+
+#[test]
+fn a_core_with_no_pmu_says_so() {
+    for entry in [1, 2] {
+        let ran = run(&format!("run --entry-el {entry} --cpu cortex-a53,pmu=off"))
+            .exits(3, "has no PMU: ID_AA64DFR0_EL1.PMUVer is 0");
+        assert!(!ran.err.contains("panic"));
+    }
+}
+
+#[test]
+fn a_memory_type_that_is_not_the_one_asked_for_is_refused() {
+    for init in ["mrs x1, sctlr_el1; bic x1, x1, #4; msr sctlr_el1, x1", "mov x1, #0x4444; msr mair_el1, x1"]
+    {
+        run(&format!("run --asm nop --init '{init}; isb'"))
+            .exits(3, "is not cacheable Normal memory, by PAR_EL1");
+    }
+}
+
+#[test]
+fn a_sample_during_which_the_counters_were_reprogrammed_is_refused() {
+    run("run --asm 'msr pmevtyper0_el0, xzr'").exits(3, "PMEVTYPER or PMCNTENSET changed");
+    run("run --asm 'msr pmcr_el0, xzr'").exits(3, "PMCR_EL0 changed");
+}
+
+#[test]
+fn a_wrapped_counter_is_overflowed_and_a_wide_one_is_right() {
+    let folder = Folder::new();
+    folder.write("long.S", ".global long\nlong:\n.rept 14\nnop\n.endr\nsubs x1, x1, #1\nb.ne long\nret");
+    let line = "run long.S -p x1=0x10000001 -e instructions,mem_access --cpu";
+    let narrow = folder.measure(&format!("{line} cortex-a72"));
+    let reading = &narrow["results"][0]["events"]["INST_RETIRED"];
+    assert_eq!((reading["status"].as_str(), reading.get("value")), (Some("overflowed"), None));
+    assert_eq!(counts(&folder.measure(&format!("{line} neoverse-n2")), "INST_RETIRED"), [16 * 0x1000_0001]);
+}
+
+#[test]
+fn the_window_has_its_barriers_six_instructions_and_no_data_access() {
+    const DSB: u32 = 0xd503_3f9f;
+    const ISB: u32 = 0xd503_3fdf;
+    const START: u32 = 0xd51b_9c0a; // msr pmcr_el0, x10
+    const READ: u32 = 0xd53b_9c01; // mrs x1, pmcr_el0
+    const STOP: u32 = 0xd51b_9c1f; // msr pmcr_el0, xzr
+    const CALL: u32 = 0xd63f_0200; // blr x16
+    const ERET: u32 = 0xd69f_03e0;
+    const SVC: u32 = 0xd400_0001 | 0x7fc0 << 5;
+    let folder = Folder::new();
+    folder.run("image -o .").ok();
+    let image = fs::read(folder.path("Image")).unwrap();
+    assert!(image.len() < 256 << 10, "the Image has {} bytes", image.len());
+    let code: Vec<u32> = image.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
+    let at_el1 = [DSB, ISB, START, ISB, CALL, DSB, ISB, READ, STOP, ISB];
+    for sequence in [&at_el1[..], &[DSB, ISB, START, ISB, ERET], &[CALL, DSB, SVC]] {
+        assert_eq!(
+            code.windows(sequence.len()).filter(|window| *window == sequence).count(),
+            1,
+            "{sequence:x?}"
+        );
+    }
+}
+
+#[test]
+fn a_fault_in_the_firmware_itself_is_decoded_and_ends_the_run() {
+    // Back on the harness's own stack pointer, a kernel's fault is the harness's.
+    let ran = run("run --asm 'msr spsel, #1; ldr x1, [x1]'")
+        .exits(3, "baremeter stopped: data abort on a read at 0x0");
+    assert!(
+        ["ESR 0x96000", "ELR 0x1000", "FAR 0x0"].iter().all(|part| ran.err.contains(part)),
+        "{}",
+        ran.err
+    );
+}
