@@ -52,11 +52,7 @@ impl Editor {
             (State::Escape, b'[' | b'O') | (State::Sequence, 0x20..=0x3f) => self.state = State::Sequence,
             (State::Escape | State::Sequence, _) => {}
             (_, ESCAPE) => self.state = State::Escape,
-            (_, 0x08 | 0x7f) => {
-                if self.erase() {
-                    echo(RUB_OUT);
-                }
-            }
+            (_, 0x08 | 0x7f) => echo(if self.erase() { RUB_OUT } else { b"" }),
             (_, ERASE_LINE) => {
                 while self.erase() {
                     echo(RUB_OUT);

@@ -41,6 +41,8 @@ pub struct Probe {
     /// A write to PMSWINC_EL0 moved a counter.
     pub increments: Option<bool>,
     pub cycles_run: bool,
+    /// Cycles in a microsecond of the system counter. Boot loaders often leave cores slow.
+    pub megahertz: Option<u64>,
     /// INST_RETIRED gave the known answer.
     pub instructions: Option<bool>,
     /// Known misses gave at least one L1D_CACHE_REFILL.
@@ -81,23 +83,27 @@ impl Support {
     }
 
     /// Each known-answer check: its name, its outcome unless it could not be tried, and what that means.
-    pub fn checks(&self) -> [(&'static str, Option<bool>, &'static str); 4] {
-        let Probe { increments, cycles_run, instructions, refills } = self.probe;
+    pub fn checks(&self) -> [(&'static str, Option<bool>, String); 4] {
+        let Probe { increments, cycles_run, megahertz, instructions, refills } = self.probe;
         let emulated = self.source() == Source::Qemu;
-        let check = |name, outcome: Option<bool>, passed, failed| match (outcome, increments) {
-            (Some(true), _) => (name, outcome, passed),
-            (Some(false), Some(true)) => (name, outcome, failed),
-            (Some(false), _) => (name, outcome, EVENTS_PROHIBITED),
-            (None, _) => (name, outcome, NO_COUNTERS),
+        let check = |name, outcome: Option<bool>, passed: &str, failed| {
+            let meaning = match (outcome, increments) {
+                (Some(true), _) => passed,
+                (Some(false), Some(true)) => failed,
+                (Some(false), _) => EVENTS_PROHIBITED,
+                (None, _) => NO_COUNTERS,
+            };
+            (name, outcome, meaning.into())
+        };
+        let cycles = match megahertz {
+            _ if !cycles_run => CYCLES_PROHIBITED.into(),
+            Some(rate) => format!("the cycle counter runs at {rate} MHz by the system counter"),
+            None => "the cycle counter runs".into(),
         };
         let miscounted = if emulated { NO_ICOUNT } else { "INST_RETIRED differs from the known count" };
         [
             check("increment", increments, "a write to PMSWINC_EL0 is counted", ""),
-            (
-                "cycles",
-                Some(cycles_run),
-                if cycles_run { "the cycle counter runs" } else { CYCLES_PROHIBITED },
-            ),
+            ("cycles", Some(cycles_run), cycles),
             check("instructions", instructions, "a known loop retires exactly its instructions", miscounted),
             check(
                 "refills",
@@ -164,6 +170,7 @@ mod tests {
             probe: Probe {
                 increments: Some(true),
                 cycles_run: true,
+                megahertz: None,
                 instructions: Some(true),
                 refills: Some(true),
             },

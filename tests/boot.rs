@@ -77,9 +77,7 @@ fn in_secure_state_events_are_prohibited_by_the_bits_name() {
 
 #[test]
 fn poisoned_ram_and_registers_change_nothing() {
-    let folder = Folder::new();
-    folder.run("image -o .").ok();
-    let end = (0x4020_0000 + fs::metadata(folder.path("Image")).unwrap().len()).next_multiple_of(16);
+    let end = (0x4020_0000 + Folder::new().image().len()).next_multiple_of(16);
     let work = format!(".equ IMAGE_END, {end}\n{}\n{STAY}", include_str!("guests/poison.s"));
     let results =
         behind("run --entry-el 2 --cpu cortex-a72 -e instructions,cycles --el 0 --format json", &work)
@@ -95,9 +93,8 @@ fn poisoned_ram_and_registers_change_nothing() {
 #[test]
 fn the_image_runs_at_any_page_and_leaves_qemu_only_when_told_it_may() {
     let folder = Folder::new();
-    folder.run("image -o .").ok();
     // text_offset moves it off its 2 MiB boundary.
-    let mut image = fs::read(folder.path("Image")).unwrap();
+    let mut image = folder.image();
     image[8..16].copy_from_slice(&0x33_3000u64.to_le_bytes());
     folder.write("Image", image).write("exit", "exit\r");
     let boot = |arguments: &str| {
@@ -130,6 +127,7 @@ fn doctor_describes_each_core() {
         run("doctor --entry-el 2 --smp 2").ok().prints("core 1: cortex-a72, L1D 32K 2-way, L2 1M 16-way");
     ran.prints("entered at EL2")
         .prints("PMUv3, 6 event counters of 32 bits")
+        .prints("runs at 1000 MHz")
         .prints("instructions  ok")
         .prints("this is an emulator");
 }

@@ -12,8 +12,7 @@ fn snapshot(path: PathBuf) -> BTreeMap<PathBuf, Vec<u8>> {
 #[test]
 fn every_board_gets_the_same_image_and_its_own_configuration() {
     let folder = Folder::new();
-    folder.run("image -o plain").ok();
-    let image = fs::read(folder.path("plain/Image")).unwrap();
+    let image = folder.image();
     assert_eq!((&image[0x38..0x3c], image[0x18]), (&b"ARM\x64"[..], 0xa));
     for (board, name, config, line) in [
         ("rpi3", "kernel8.img", "config.txt", "arm_64bit=1\nenable_uart=1\nkernel=kernel8.img\n"),

@@ -154,7 +154,7 @@ fn a_bad_line_gets_an_error_changes_nothing_and_the_rest_still_run() {
 #[test]
 fn the_prompt_is_usable_on_a_bare_terminal() {
     let folder = Folder::new();
-    folder.run("image -o .").ok();
+    folder.image();
     let typed = format!("lx\x7fs /dev\rhelp\n{}\r\nls '#ε/core0000'\rexit\r", "x".repeat(2000));
     let ran = folder.pipe(typed, "emulate Image --append baremeter.noautorun --timeout 60").ok();
     let ran = ran.prints("pmc% lx\x08 \x08s /dev\r\nctrdesc\r\ncore0000\r\npmc% help\r\nls [DIR]");

@@ -27,9 +27,10 @@ fn follow(page: &str) {
         shell.args(["-c", &format!("exec 2>&1\n{script}")]).current_dir(folder.path(""));
         shell
     };
-    blocks(page, "toml").iter().for_each(|text| {
-        drop(text.strip_prefix("# ").map(|named| folder.write(named.lines().next().unwrap(), text)))
-    });
+    // A file's block starts with its name in a comment.
+    for text in blocks(page, "toml") {
+        folder.write(text.lines().next().unwrap().trim_start_matches("# "), &text);
+    }
     let sessions = blocks(page, "console").concat();
     for step in format!("\n{sessions}").split("\n$ ").skip(1) {
         let end = step.find("\nEOF").map(|at| at + 4).or(step.find('\n')).unwrap_or(step.len());

@@ -138,6 +138,12 @@ impl Folder {
         self.run(&format!("{line} --format json")).ok().json()
     }
 
+    /// Writes the firmware to `Image`, and returns it.
+    pub fn image(&self) -> Vec<u8> {
+        self.run("image -o .").ok();
+        fs::read(self.path("Image")).unwrap()
+    }
+
     /// Builds assembly for a physical address, with the linker's `flags`.
     pub fn assemble(&self, name: &str, source: &str, address: u64, flags: &[&str]) -> &Self {
         let toolchain = Toolchain::find().unwrap();

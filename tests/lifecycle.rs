@@ -108,7 +108,7 @@ fn a_qemu_that_cannot_load_the_plugin_names_the_way_out() {
 #[test]
 fn in_ci_a_missing_qemu_is_installed_and_doctor_only_says_how() {
     let folder = Folder::new();
-    folder.run("image -o .").ok(); // So that nothing has to be built with the PATH below.
+    folder.image(); // So that nothing has to be built with the PATH below.
     let real = which::which(qemu().get_program()).unwrap();
     script(&folder, "bin/sudo", "exec \"$@\"");
     script(

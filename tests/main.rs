@@ -19,6 +19,7 @@ mod model;
 mod own_kernels;
 mod rdpmc;
 mod serial;
+mod silicon;
 mod suite;
 mod sweeps;
 mod trees;

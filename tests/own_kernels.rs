@@ -146,7 +146,7 @@ fn a_fault_gives_its_cause_address_and_place() {
             .run(&format!("run k.S -p x1=0x3c4000000 --el {el} --core 1"))
             .exits(3, "helper+0x4: data abort on a write at 0x3c4000000: nothing is mapped");
     }
-    run("run --asm 'nop; str x0, [x0], #64; udf #1'")
+    run("run --asm 'nop; str x1, [x0], #64; udf #1'")
         .exits(3, "instruction 3 `udf #1` of --asm (+0x8), copy 1: undefined instruction");
     run("run --asm 'br x0'").exits(3, "instruction abort at 0x3c0000000: permission denied");
     run("run --asm '1: str x0, [sp, #-64]!; b 1b'").exits(3, "data abort on a write at 0x1ffbffc0");

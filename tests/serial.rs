@@ -1,14 +1,17 @@
 //! `--port`: the firmware behind a serial server of our own, and ports that misbehave.
 
 use crate::harness::*;
-use serialport::{SerialPort, TTYPort};
+use nix::{
+    fcntl::OFlag,
+    pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt},
+};
 use std::{
+    fs::File,
     io::{Read, Write},
     net::{TcpListener, TcpStream},
     process::Stdio,
     sync::{Arc, Mutex},
     thread,
-    time::Duration,
 };
 
 /// Changes bytes on their way along the line.
@@ -33,7 +36,7 @@ fn pump(mut from: impl Read, fault: &mut Fault, mut to: impl FnMut(&[u8])) {
 impl Board {
     fn new(mut to_board: Fault, mut from_board: Fault) -> Self {
         let folder = Folder::new();
-        folder.run("image -o .").ok();
+        folder.image();
         let mut emulator = folder.command("emulate Image --smp 2");
         let mut emulator = emulator
             .env("TMPDIR", folder.path(""))
@@ -121,10 +124,13 @@ fn an_endless_kernel_has_the_board_reset_or_asks_for_it() {
 }
 
 /// A pseudo-terminal's name, and the end that plays the board.
-fn terminal() -> (String, TTYPort, TTYPort) {
-    let (mut board, host) = TTYPort::pair().unwrap();
-    board.set_timeout(Duration::from_secs(20)).unwrap();
-    (host.name().unwrap(), board, host)
+fn terminal() -> (String, PtyMaster, File) {
+    // If another test's child inherited the board's end, closing it would unplug nothing.
+    let board = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
+    grantpt(&board).and_then(|()| unlockpt(&board)).unwrap();
+    let name = ptsname_r(&board).unwrap();
+    let host = File::open(&name).unwrap();
+    (name, board, host)
 }
 
 #[test]
@@ -144,10 +150,11 @@ fn silence_garbage_and_another_program_each_get_their_own_message() {
 
 #[test]
 fn a_busy_a_missing_and_an_unplugged_port_each_get_their_own_message() {
-    let (name, mut board, _host) = terminal();
+    let (name, _board, _host) = terminal();
     let other_program = serialport::new(&name, 0).open().unwrap();
     run(&format!("run --port {name}")).exits(3, "is busy");
     drop(other_program);
+    let (name, mut board, _host) = terminal();
     run("run --port /dev/ttyNONE").exits(3, "is the cable plugged in?");
     thread::spawn(move || board.read_exact(&mut [0]));
     run(&format!("run --port {name}")).exits(3, "the cable was unplugged");

@@ -1,7 +1,6 @@
 //! The ways in which a counter harness is known to mislead, each of which must be refused or named.
 
 use crate::harness::*;
-use std::fs;
 
 #[test]
 fn a_run_that_counted_nothing_exits_3() {
@@ -63,8 +62,7 @@ fn the_window_has_its_barriers_six_instructions_and_no_data_access() {
     const ERET: u32 = 0xd69f_03e0;
     const SVC: u32 = 0xd400_0001 | 0x7fc0 << 5;
     let folder = Folder::new();
-    folder.run("image -o .").ok();
-    let image = fs::read(folder.path("Image")).unwrap();
+    let image = folder.image();
     assert!(image.len() < 256 << 10, "the Image has {} bytes", image.len());
     let code: Vec<u32> = image.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
     let at_el1 = [DSB, ISB, START, ISB, CALL, DSB, ISB, READ, STOP, ISB];

@@ -116,6 +116,10 @@ impl Files {
                 .map_err(|failure| BadInput(format!("{failure}")))?;
             Ok(register.map(|register| local.bank.widen(counter, register)))
         });
-        read?.map_or_else(|| Ok(say!("denied")), print_count)
+        match read? {
+            Some(count) => print_count(count)?,
+            None => say!("denied"),
+        }
+        Ok(())
     }
 }

@@ -54,8 +54,7 @@ impl Local {
         memory: &mut Memory,
     ) -> Result<Identity, Failure> {
         let (midr, pmu) = (cpu::midr(), *self.bank.info());
-        // The model has no noise to outvote.
-        let probe = self.probe(if board.model.is_some() { 1 } else { 5 }, memory)?;
+        let probe = self.probe(board.model.is_some(), memory)?;
         let record = wire::Core {
             number,
             cpu: format!("{midr}"),
@@ -72,7 +71,7 @@ impl Local {
         })
     }
 
-    fn probe(&mut self, repeat: u16, memory: &mut Memory) -> Result<Probe, Failure> {
+    fn probe(&mut self, is_modelled: bool, memory: &mut Memory) -> Result<Probe, Failure> {
         let mut request = Request::new(Program::BuiltIn(Kernel::named("pages").expect("it is built in")));
         request.set_parameter("pages", PROBE_PAGES).expect("it is in range");
         let bench = &mut Bench::new(Job { request: &request, memory, upload: None }, &self.caches)?;
@@ -89,6 +88,10 @@ impl Local {
             pmu.enable(Counter::CYCLES);
             pmu.start();
             let cycles_run = (0..1000).any(|_| pmu.raw_count(Counter::CYCLES) != 0);
+            // The model has no clock to report, and no noise to outvote.
+            let cycles = || pmu.raw_count(Counter::CYCLES);
+            let (megahertz, repeat) =
+                if is_modelled { (None, 1) } else { (cpu::Clock::per_microsecond(cycles), 5) };
             let mut sampler = Sampler { bench, pmu, el: El::Os, repeat, copies: 1, readable: 0 };
             let counts = sampler.measure(&[event::INST_RETIRED, event::L1D_CACHE_REFILL])?;
             let value =
@@ -96,6 +99,7 @@ impl Local {
             Ok(Probe {
                 increments,
                 cycles_run,
+                megahertz,
                 instructions: value(event::INST_RETIRED).map(|count| count == PROBE_INSTRUCTIONS),
                 refills: value(event::L1D_CACHE_REFILL).map(|count| count > Value::whole(0)),
             })

@@ -41,12 +41,7 @@ impl Log {
         for (name, passed, detail) in identity.support.checks() {
             let verdict = passed
                 .map_or(Verdict::Skipped, |passed| if passed { Verdict::Passed } else { Verdict::Failed });
-            self.write(Record::Check {
-                core: identity.record.number,
-                name: name.into(),
-                verdict,
-                detail: detail.into(),
-            });
+            self.write(Record::Check { core: identity.record.number, name: name.into(), verdict, detail });
         }
     }
 }

@@ -84,6 +84,15 @@ impl Clock {
         CNTVCT_EL0.get()
     }
 
+    /// How far `counter` advances in a microsecond, if the system counter runs.
+    pub fn per_microsecond(mut counter: impl FnMut() -> u64) -> Option<u64> {
+        const MICROSECONDS: u64 = 100;
+        let (start, before) = (Self::now(), counter());
+        (0..1_000_000)
+            .find(|_| Self::now().wrapping_sub(start) >= Self::frequency() * MICROSECONDS / 1_000_000)?;
+        Some((counter().wrapping_sub(before) + MICROSECONDS / 2) / MICROSECONDS)
+    }
+
     /// Waits for another core's SEV, or a tick.
     pub fn nap(self) {
         if self.runs {

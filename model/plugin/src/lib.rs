@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 //! The QEMU plugin: glue between QEMU's callbacks and `baremeter_model`. It decides nothing.
 //!
-//! It uses only what plugin API versions 1 to 5 (QEMU 7.2 to 10.2) have in common, so one build
-//! serves them all.
+//! It uses only what plugin API versions 1 to 6 have in common, so one build serves them all.
+//! Version 7 changes the callbacks' signatures.
 #![allow(unsafe_code, reason = "it is all FFI")]
 
 mod guest;
@@ -22,7 +22,7 @@ use std::{
     },
 };
 
-const NEWEST_API: c_int = 5;
+const NEWEST_API: c_int = 6;
 
 /// QEMU reads this before it calls anything, and each release accepts only some values.
 #[unsafe(no_mangle)]

@@ -22,6 +22,10 @@ pub const PLUGIN: &str = "plugin.so";
 pub const SOURCES: &[&str] =
     &["Cargo.toml", "Cargo.lock", "build.rs", "linker.ld", "src", "kernels", "model"];
 
+/// LLVM's workaround for Cortex-A53 erratum 835769. rustc passes it on with a warning that it has no
+/// name for it; `lint` is where warnings are seen.
+const ERRATA: &[&str] = &["-Ctarget-feature=+fix-cortex-a53-835769", "-Awarnings"];
+
 fn modified(path: &Path) -> Option<SystemTime> {
     fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
 }
@@ -37,7 +41,8 @@ fn is_fresh(checkout: &Path, stamp: &Path) -> bool {
 
 /// Replaces a file in one step, since another run may be reading it.
 fn replace(path: PathBuf, bytes: &[u8]) -> Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    let mut file = tempfile::Builder::new()
+        .make_in(path.parent().unwrap_or(&path), |name| fs::File::create_new(name))?;
     file.write_all(bytes)?;
     file.persist(path)?;
     Ok(())
@@ -53,7 +58,7 @@ pub fn build(checkout: &Path, out: &Path) -> Result<()> {
     if !stamp.exists() {
         eprintln!("Building the firmware and the modelled PMU.");
     }
-    let (mut firmware, mut plugin) = (target.cargo("build"), cargo());
+    let (mut firmware, mut plugin) = (target.cargo("build", ERRATA), cargo());
     firmware.args(["--profile", "firmware", "--bins", "-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
     plugin.args(["build", "--profile", "plugin", "-p", "baremeter-plugin"]);
     for command in [&mut firmware, &mut plugin] {

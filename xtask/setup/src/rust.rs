@@ -65,9 +65,10 @@ impl Target {
     }
 
     /// A Cargo subcommand that builds for this target.
-    pub fn cargo(&self, subcommand: &str) -> Command {
-        let mut cargo = cargo();
-        cargo.args([subcommand, "--target", self.name]).env("CARGO_ENCODED_RUSTFLAGS", self.flag());
+    pub fn cargo(&self, subcommand: &str, rustc_flags: &[&str]) -> Command {
+        let (mut cargo, mut flags) = (cargo(), self.flag());
+        rustc_flags.iter().for_each(|flag| flags.push(format!("\x1f{flag}")));
+        cargo.args([subcommand, "--target", self.name]).env("CARGO_ENCODED_RUSTFLAGS", flags);
         cargo
     }
 }

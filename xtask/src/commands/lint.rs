@@ -11,8 +11,12 @@ const LOOSE_FILES: [&str; 3] = ["kernels", "examples", "xtask/src/compile/suppor
 
 pub fn run() -> Result<Outcome> {
     let checkout = parts::checkout()?;
-    let mut steps =
-        [cargo(), Command::new("rustfmt"), cargo(), Toolchain::find()?.target(SOFT_FLOAT)?.cargo("clippy")];
+    let mut steps = [
+        cargo(),
+        Command::new("rustfmt"),
+        cargo(),
+        Toolchain::find()?.target(SOFT_FLOAT)?.cargo("clippy", &[]),
+    ];
     let [format, loose, host, bare_metal] = &mut steps;
     format.args(["fmt", "--all", "--check"]);
     let files = LOOSE_FILES

@@ -67,13 +67,13 @@ pub struct Failure {
 impl Log {
     /// Reads the last run in a file, or in standard input for `-`.
     pub fn read(path: &Path) -> Result<Self> {
-        let mut input: Box<dyn Read> = match path.to_str() {
-            Some("-") => Box::new(io::stdin().lock()),
-            _ => Box::new(File::open(path).map_err(files::cannot_read(path))?),
+        let (name, mut input): (_, Box<dyn Read>) = match path.to_str() {
+            Some("-") => (Path::new("standard input"), Box::new(io::stdin().lock())),
+            _ => (path, Box::new(File::open(path).map_err(files::cannot_read(path))?)),
         };
         let mut reader = Reader::default();
-        io::copy(&mut input, &mut reader).map_err(files::cannot_read(path))?;
-        reader.finish().map_err(|damage| anyhow!("{}, {damage}", path.display()))
+        io::copy(&mut input, &mut reader).map_err(files::cannot_read(name))?;
+        reader.finish().map_err(|damage| anyhow!("{}, {damage}", name.display()))
     }
 
     pub fn core(&self, number: usize) -> &Core {

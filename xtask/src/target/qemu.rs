@@ -209,7 +209,7 @@ impl Qemu {
         if let Some(line) = mentions(&["Could not load plugin", "-plugin", "plugin interface"]) {
             let cause = mentions(&[MESSAGE]).unwrap_or(line);
             return anyhow!(
-                "this QEMU cannot run the modelled PMU ({cause}); use QEMU 7.2 to 10.2 built with plugins, or --no-model"
+                "this QEMU cannot run the modelled PMU ({cause}); use one from 7.2 on with plugin API 1 to 6, or --no-model"
             );
         }
         if let Some(line) = mentions(&[
