@@ -6,7 +6,6 @@ use core::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub esr: u64,
-    /// The instruction that faulted.
     pub elr: u64,
     /// The address that it touched; meaningful for aborts only.
     pub far: u64,
@@ -34,7 +33,12 @@ impl SystemAccess {
 }
 
 impl Fault {
-    pub fn class(&self) -> u64 {
+    /// The instruction that caused it. After an SVC, ELR points at the next one.
+    pub fn pc(&self) -> u64 {
+        self.elr.wrapping_sub(if self.class() == 0x15 { 4 } else { 0 })
+    }
+
+    fn class(&self) -> u64 {
         (self.esr >> 26) & 0x3f
     }
 

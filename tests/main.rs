@@ -18,6 +18,7 @@ mod logs;
 mod model;
 mod own_kernels;
 mod rdpmc;
+#[cfg(target_os = "linux")] // For its pseudo-terminals.
 mod serial;
 mod silicon;
 mod suite;

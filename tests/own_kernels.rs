@@ -148,6 +148,7 @@ fn a_fault_gives_its_cause_address_and_place() {
     }
     run("run --asm 'nop; str x1, [x0], #64; udf #1'")
         .exits(3, "instruction 3 `udf #1` of --asm (+0x8), copy 1: undefined instruction");
+    run("run --asm 'svc #0; nop' --el 0").exits(3, "instruction 1 `svc #0` of --asm (+0x0), copy 1: SVC");
     run("run --asm 'br x0'").exits(3, "instruction abort at 0x3c0000000: permission denied");
     run("run --asm '1: str x0, [sp, #-64]!; b 1b'").exits(3, "data abort on a write at 0x1ffbffc0");
 }

@@ -130,6 +130,8 @@ fn bad_input_exits_2_with_the_nearest_valid_choice() {
         ("run --repeat 0", "from 1 to 1001"),
         ("run --core 4", "no core 4: the last is core 3"),
         ("run --no-model --l2 1M:8", "cannot be used with"),
+        ("run --machine raspi3b", "needs --dtb"),
+        ("run --entry-el 3 --smp 2", "has one core"),
         ("run --qemu /no/such/qemu", "is not a program"),
         ("events l1d_cahe", "did you mean L1D_CACHE?"),
     ] {

@@ -164,7 +164,7 @@ impl<'a> Bench<'a> {
         let returned = window::call(call, self.job.memory);
         self.spans.truncate(kernels);
         let returned =
-            returned.map_err(|fault| Failure::Fault { fault, place: self.place(fault.elr, entry) })?;
+            returned.map_err(|fault| Failure::Fault { fault, place: self.place(fault.pc(), entry) })?;
         self.check_memory_type()?;
         Ok(returned.control as u8 & control as u8 == control as u8)
     }

@@ -177,7 +177,7 @@ pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
     })?;
     if let Some(failure) = &mut log.failure
         && let Some(fault) = failure.fault
-        && let Some(place) = uploaded.and_then(|unit| unit.place(fault.elr))
+        && let Some(place) = uploaded.and_then(|unit| unit.place(fault.pc()))
     {
         failure.text = format!("{place}: {fault}");
     }

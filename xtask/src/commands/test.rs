@@ -58,7 +58,7 @@ pub fn run(options: &Options) -> Result<Outcome> {
         return Ok(Outcome::Failed);
     }
     let mut tests = cargo();
-    // With the features of `cargo xtask`, so that this very program is not built again.
+    // With the features of `cargo xtask`, so that no test needs an embedded build.
     tests.current_dir(checkout).args([
         "test",
         "--locked",

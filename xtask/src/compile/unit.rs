@@ -83,7 +83,7 @@ impl Unit {
         let size = extent(false, CODE) - LINE + extent(true, DATA);
         if size > MAX_KERNEL {
             return Err(bad!(
-                "{name} takes {size} bytes, and the limit is {}; big arrays belong in the test regions",
+                "{name} takes {size} bytes, and the limit is {}; unroll less, and keep big arrays in the test regions",
                 Size(MAX_KERNEL)
             )
             .into());

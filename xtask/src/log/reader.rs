@@ -187,9 +187,10 @@ impl Reader {
         !matches!(&self.state, State::Open(run) if run.log.failure.is_none())
     }
 
-    pub fn finish(mut self) -> Result<Log, Damage> {
+    /// The last run so far. Reading may go on, and lines keep their numbers.
+    pub fn finish(&mut self) -> Result<Log, Damage> {
         self.lines.flush(Self::on_line(&mut self.state, &mut self.last_line));
-        match self.state {
+        match std::mem::take(&mut self.state) {
             State::Ended(log) => Ok(log),
             State::Damaged(damage) => Err(damage),
             State::Open(run) => Err(Damage {

@@ -107,7 +107,7 @@ impl Link {
             }
         }
         bail!(
-            "timed out: the firmware said nothing in {patience:?}; a machine other than virt needs its --dtb"
+            "timed out: the firmware said nothing in {patience:?}; is its console one of this machine's UARTs?"
         )
     }
 

@@ -103,6 +103,12 @@ impl Launch {
             )
             .into());
         }
+        // Only the machines with no real counterpart make their own device tree.
+        if let Some(machine) =
+            target.machine.as_ref().filter(|name| !name.contains("virt") && target.dtb.is_none())
+        {
+            return Err(bad!("--machine {machine} needs --dtb with the board's device tree").into());
+        }
         let cores = if target.entry_el == Some(3) { 1 } else { cores };
         let tree_cores = target.dtb.as_deref().map(cores_in_tree).transpose()?;
         let (parts, mut launch) = (Parts::get()?, Self::new(&target.qemu)?);

@@ -163,7 +163,6 @@ impl Session {
 
     /// The log of whatever `work` has the firmware do.
     pub fn record(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<Log> {
-        self.reader = Reader::default();
         self.command("begin")?;
         work(self)?;
         self.command("end")?;
@@ -172,7 +171,7 @@ impl Session {
 
     /// The last log that the firmware has written.
     pub fn log(&mut self) -> Result<Log> {
-        std::mem::take(&mut self.reader).finish().map_err(|damage| anyhow!("the UART log, {damage}"))
+        self.reader.finish().map_err(|damage| anyhow!("the UART log, {damage}"))
     }
 
     /// Whether the open log already holds a failure, after which there is no point in going on.
