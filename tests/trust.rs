@@ -52,6 +52,18 @@ fn a_wrapped_counter_is_overflowed_and_a_wide_one_is_right() {
 }
 
 #[test]
+fn another_cores_instructions_on_stock_qemu_are_never_passed_off_as_counted() {
+    let folder = Folder::new();
+    // Longer than the 100 ms of virtual time after which QEMU gives the next core a turn.
+    folder.write("long.S", ".global long\nlong:\n.rept 98\nnop\n.endr\nsubs x1, x1, #1\nb.ne long\nret");
+    let line = "run long.S -p x1=3000000 -e instructions --no-model --smp";
+    folder.run(&format!("{line} 1")).ok().prints("INST_RETIRED is 300000000\n");
+    // QEMU 7.2 lets the core run on, and 10.0 does not.
+    let out = folder.run(&format!("{line} 2")).ok().out;
+    assert!(out.contains("INST_RETIRED is 300000000\n") || out.contains(" (estimated)\n"), "{out}");
+}
+
+#[test]
 fn the_window_has_its_barriers_six_instructions_and_no_data_access() {
     const DSB: u32 = 0xd503_3f9f;
     const ISB: u32 = 0xd503_3fdf;

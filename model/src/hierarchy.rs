@@ -7,8 +7,7 @@ use crate::{
     profile::{Inclusion, NEOVERSE, Profile},
     tally::{READ, Side, Tally, WRITE},
 };
-
-pub const LINE: u64 = 64;
+pub use baremeter_firmware::layout::LINE;
 
 pub fn line_of(address: u64) -> Line {
     (address / LINE) as Line
@@ -196,7 +195,7 @@ impl Hierarchy {
                 self.write_l2(line);
             }
             Some(Departure { line, .. }) if !plan.inclusive && !self.l2.hit(plan.l2, line, false) => {
-                self.fill_l2(self.plan, line, false);
+                self.fill_l2(plan, line, false);
             }
             _ => {}
         }

@@ -147,7 +147,7 @@ impl<'a> Bench<'a> {
         }
         self.check_memory_type()?;
         let kernels = self.spans.len();
-        self.spans.reserve(4);
+        self.spans.reserve(4); // First, so that the heap does not grow after it has been measured.
         self.spans.extend(memory::harness_data().map(Span::covering));
         self.spans.push(window::live_stack());
         let call = Call {
@@ -166,6 +166,7 @@ impl<'a> Bench<'a> {
         let returned =
             returned.map_err(|fault| Failure::Fault { fault, place: self.place(fault.pc(), entry) })?;
         self.check_memory_type()?;
+        // Its other bits are read-only, or RES1 on some cores.
         Ok(returned.control as u8 & control as u8 == control as u8)
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     bench::{Bench, Failure, Job, idle_call},
-    measure::Sampler,
+    measure::{Company, Sampler},
 };
 use crate::hw::{
     cache, cpu,
@@ -20,7 +20,7 @@ use baremeter_firmware::{
     pmu::{Counter, Levels, Pmu, SystemRegisters},
     reading::{Reading, Status, Value},
     request::{El, Program, Request},
-    support::{Probe, Support},
+    support::{Probe, Source, Support},
     wire,
 };
 
@@ -92,7 +92,15 @@ impl Local {
             let cycles = || pmu.raw_count(Counter::CYCLES);
             let (megahertz, repeat) =
                 if is_modelled { (None, 1) } else { (cpu::Clock::per_microsecond(cycles), 5) };
-            let mut sampler = Sampler { bench, pmu, el: El::Os, repeat, copies: 1, readable: 0 };
+            let mut sampler = Sampler {
+                bench,
+                pmu,
+                el: El::Os,
+                repeat,
+                copies: 1,
+                readable: 0,
+                company: Company::Harmless,
+            };
             let counts = sampler.measure(&[event::INST_RETIRED, event::L1D_CACHE_REFILL])?;
             let value =
                 |event| counts.iter().find(|count| count.0 == event).and_then(|count| Some(count.1?.value));
@@ -118,17 +126,21 @@ impl Local {
             |event: &Event| matches!(support.offer(*event).0, Status::Counted | Status::Estimated);
         let countable: Vec<Event> = request.events.iter().copied().filter(has_value).collect();
         let (readable, caches) = (self.bank.readable(), &self.caches);
-        let summaries = self.bank.lend(|pmu| {
-            let bench = &mut Bench::new(job, caches)?;
+        let is_shared = support.source() == Source::Qemu && countable.contains(&event::INST_RETIRED);
+        let company = if is_shared { Company::Avoided } else { Company::Harmless };
+        let (summaries, company) = self.bank.lend(|pmu| {
+            let (bench, copies) = (&mut Bench::new(job, caches)?, request.program.copies());
             bench.prepare();
-            Sampler { bench, pmu, el: request.el, repeat, copies: request.program.copies(), readable }
-                .measure(&countable)
+            let mut sampler = Sampler { bench, pmu, el: request.el, repeat, copies, readable, company };
+            Ok::<_, Failure>((sampler.measure(&countable)?, sampler.company))
         })?;
         let reading = |&event: &Event| {
             let summary = summaries.iter().find(|found| found.0 == event).and_then(|found| found.1);
             let reading = match (support.offer(event), summary) {
-                ((Status::Counted, _), Some(summary)) => Reading::Counted(summary),
-                ((Status::Estimated, _), Some(summary)) => Reading::Estimated(summary),
+                ((Status::Counted, _), Some(summary)) if company != Company::Counted => {
+                    Reading::Counted(summary)
+                }
+                (_, Some(summary)) => Reading::Estimated(summary),
                 ((Status::Unsupported, why), _) => Reading::Unsupported(why),
                 ((Status::Prohibited, why), _) => Reading::Prohibited(why),
                 _ => Reading::Overflowed("the counter wrapped; give the kernel less to do".into()),

@@ -1,6 +1,7 @@
 //! Takes the samples: each pass's events, on the kernel and on its baseline, so many times.
 
 use super::bench::{Bench, Failure};
+use crate::hw::cpu;
 use alloc::{format, vec, vec::Vec};
 use baremeter_firmware::{
     event::Event,
@@ -18,7 +19,24 @@ pub struct Sampler<'a, 'b> {
     pub copies: u32,
     /// The counters that a kernel at EL0 may read.
     pub readable: u64,
+    pub company: Company,
 }
+
+/// Stock QEMU keeps one instruction count for all its cores, so one that gets a turn during a
+/// sample is counted too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Company {
+    /// Each core has its own counts.
+    Harmless,
+    /// Every sample so far has been taken while no other core ran.
+    Avoided,
+    /// One was too long for that.
+    Counted,
+}
+
+/// Tries at a sample with no other core in it. QEMU's turns get ever shorter as one of its timers
+/// comes due, so several in a row may fail.
+const ATTEMPTS: usize = 12;
 
 impl Sampler<'_, '_> {
     /// Each event that found a counter, with its net samples; `None` if a counter wrapped.
@@ -32,7 +50,7 @@ impl Sampler<'_, '_> {
             for _ in 0..self.repeat {
                 for (entry, columns) in [self.bench.baseline, self.bench.entry].into_iter().zip(&mut columns)
                 {
-                    for (column, count) in columns.iter_mut().zip(self.sample(&pass, entry)?) {
+                    for (column, count) in columns.iter_mut().zip(self.quiet_sample(&pass, entry)?) {
                         match (column.as_mut(), count) {
                             (Some(samples), Some(count)) => samples.push(count),
                             _ => *column = None,
@@ -49,6 +67,18 @@ impl Sampler<'_, '_> {
             }
         }
         Ok(summaries)
+    }
+
+    fn quiet_sample(&mut self, pass: &Pass, entry: u64) -> Result<Vec<Option<u64>>, Failure> {
+        if self.company == Company::Avoided {
+            for _ in 0..ATTEMPTS {
+                if let (counts, true) = cpu::alone(|| self.sample(pass, entry)) {
+                    return counts;
+                }
+            }
+            self.company = Company::Counted;
+        }
+        self.sample(pass, entry)
     }
 
     fn sample(&mut self, pass: &Pass, entry: u64) -> Result<Vec<Option<u64>>, Failure> {

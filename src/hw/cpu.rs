@@ -5,7 +5,13 @@ use aarch64_cpu::{
     registers::*,
 };
 use baremeter_firmware::{board::AFFINITY, cpu::Midr, paging::MAIR};
-use core::arch::asm;
+use core::{
+    arch::asm,
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Relaxed, SeqCst},
+    },
+};
 
 /// SCTLR_EL1: RES1 bits; MMU and caches on (M, C, I); stack alignment checked (SA, SA0); and EL0
 /// may use DC ZVA, CTR_EL0, WFI, WFE and cache maintenance (DZE, UCT, nTWI, nTWE, UCI).
@@ -55,6 +61,22 @@ pub fn memory_attribute(address: u64) -> Option<u8> {
     (on && par & 1 == 0).then_some((par >> 56) as u8)
 }
 
+/// Set while one core wants to know whether any other runs, and cleared by one that does.
+static UNDISTURBED: AtomicBool = AtomicBool::new(false);
+
+fn own_up() {
+    if UNDISTURBED.load(Relaxed) {
+        UNDISTURBED.store(false, Relaxed);
+    }
+}
+
+/// Does `work`, and says whether every other core stayed in its [`Clock::nap`] meanwhile.
+/// That can only be so under an emulator that runs one core at a time.
+pub fn alone<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    UNDISTURBED.store(true, SeqCst);
+    (work(), UNDISTURBED.swap(false, SeqCst))
+}
+
 /// How a core waits without an interrupt controller: in WFE, which the timer's event stream ends.
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -95,9 +117,12 @@ impl Clock {
 
     /// Waits for another core's SEV, or a tick.
     pub fn nap(self) {
+        // On both sides, since an emulator may resume this core at either.
+        own_up();
         if self.runs {
             asm::wfe();
         }
+        own_up();
     }
 
     /// Whether `done` came true within about this many seconds.

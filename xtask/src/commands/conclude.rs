@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::Args;
 use std::path::{Path, PathBuf};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Results")]
 pub struct ResultOptions {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]

@@ -75,8 +75,9 @@ pub fn problems(checkout: &Path) -> Result<Vec<String>> {
 
 /// Each outside crate's licence, with the texts that it comes with.
 pub fn notices(checkout: &Path) -> Result<String> {
-    let mut text =
-        String::from("The crates that baremeter is built with. Each one's source is on crates.io.\n");
+    let mut text = String::from(
+        "The crates that baremeter is built with. Each one's source is published under its name.\n",
+    );
     for package in packages(checkout)?.iter().filter(|package| !package.manifest_path.starts_with(checkout)) {
         text += &format!(
             "\n==== {} {}: {}\n",

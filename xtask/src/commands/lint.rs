@@ -3,7 +3,10 @@
 use super::{Outcome, licences};
 use crate::parts;
 use anyhow::Result;
-use baremeter_setup::rust::{SOFT_FLOAT, Toolchain, cargo};
+use baremeter_setup::{
+    install, output,
+    rust::{SOFT_FLOAT, Toolchain, cargo},
+};
 use std::{fs, process::Command};
 
 /// Rust files that `cargo fmt` does not find: macros declare them, or they are built on demand.
@@ -11,6 +14,10 @@ const LOOSE_FILES: [&str; 3] = ["kernels", "examples", "xtask/src/compile/suppor
 
 pub fn run() -> Result<Outcome> {
     let checkout = parts::checkout()?;
+    // rustup's minimal profile has neither.
+    if ["fmt", "clippy"].iter().any(|tool| output(cargo().args([tool, "--version"])).is_err()) {
+        install::with_leave("rustfmt or clippy", "rustup component add rustfmt clippy")?;
+    }
     let mut steps = [
         cargo(),
         Command::new("rustfmt"),

@@ -8,7 +8,7 @@ use baremeter_model::{
 use clap::{Args, builder::BoolishValueParser};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Target")]
 pub struct ModelOptions {
     /// The modelled core: neoverse-n2 (default), neoverse-n1, neoverse-v1, cortex-a76, cortex-a72 or
@@ -40,7 +40,7 @@ impl ModelOptions {
     }
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Target")]
 pub struct QemuOptions {
     /// Cores [default: 1, or 4 for console and --core]
@@ -54,7 +54,7 @@ pub struct QemuOptions {
     pub qemu_arg: Vec<OsString>,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Target")]
 pub struct PortOptions {
     /// A board on this serial port, or on tcp:HOST:PORT
@@ -83,8 +83,9 @@ impl Timeout {
     }
 }
 
-/// What only the model takes, and what only QEMU takes.
+/// What only the model takes.
 const MODEL: [&str; 3] = ["prefetch", "l1d", "l2"];
+/// What only QEMU takes.
 const BOARD_CONFLICTS: [&str; 9] =
     ["cpu", "prefetch", "l1d", "l2", "no_model", "machine", "entry_el", "smp", "qemu_arg"];
 
