@@ -108,11 +108,11 @@ impl Clock {
 
     /// How far `counter` advances in a microsecond, if the system counter runs.
     pub fn per_microsecond(mut counter: impl FnMut() -> u64) -> Option<u64> {
-        const MICROSECONDS: u64 = 100;
         let (start, before) = (Self::now(), counter());
-        (0..1_000_000)
-            .find(|_| Self::now().wrapping_sub(start) >= Self::frequency() * MICROSECONDS / 1_000_000)?;
-        Some((counter().wrapping_sub(before) + MICROSECONDS / 2) / MICROSECONDS)
+        let mut elapsed = (0..1_000_000).map(|_| Self::now().wrapping_sub(start));
+        let ticks = elapsed.find(|&ticks| ticks >= Self::frequency() / 10_000)?;
+        let per_second = counter().wrapping_sub(before).checked_mul(Self::frequency())? / ticks;
+        Some((per_second + 500_000) / 1_000_000)
     }
 
     /// Waits for another core's SEV, or a tick.
