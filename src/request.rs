@@ -104,6 +104,11 @@ impl Program {
         }
     }
 
+    /// The parameter that `name` spells in any letter case, if the program has it.
+    pub fn parameter(&self, name: &str) -> Option<&'static str> {
+        self.parameter_names().iter().copied().find(|known| known.eq_ignore_ascii_case(name))
+    }
+
     /// `name` for a built-in, or `name@ENTRY[:BASELINE:COPIES]` for uploaded code.
     fn parse(word: &str) -> Result<Self, BadInput> {
         let Some((label, place)) = word.split_once('@') else {
@@ -136,7 +141,7 @@ impl Request {
 
     pub fn set_parameter(&mut self, name: &str, value: u64) -> Result<(), BadInput> {
         let names = self.program.parameter_names();
-        let Some(&name) = names.iter().find(|known| known.eq_ignore_ascii_case(name)) else {
+        let Some(name) = self.program.parameter(name) else {
             let what = alloc::format!("parameter of {}", self.program.name());
             return Err(BadInput::unknown(&what, name, names.iter().copied()));
         };
@@ -173,7 +178,7 @@ impl Request {
                 ("events", value) => self.events = Event::parse_list(value)?,
                 (name, value) => {
                     let names = self.program.parameter_names();
-                    if !names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+                    if self.program.parameter(name).is_none() {
                         return Err(BadInput::unknown(
                             "parameter",
                             name,

@@ -126,9 +126,7 @@ pub fn cores_for(chosen: Option<Cores>) -> u8 {
 /// Gives `NAME=VALUE` to each job whose kernel takes it; at least one must.
 pub fn set_parameter(jobs: &mut [Job], setting: &str) -> Result<(), BadInput> {
     let (name, value) = assignment(setting)?;
-    let takes = |job: &Job| {
-        job.request.program.parameter_names().iter().any(|known| known.eq_ignore_ascii_case(name))
-    };
+    let takes = |job: &Job| job.request.program.parameter(name).is_some();
     if !jobs.iter().any(takes) {
         return Err(BadInput::unknown(
             "parameter",
