@@ -19,6 +19,8 @@ SECTIONS
         __kernels_end = .;
     }
 
+    /* All that the harness runs while a sample is counted. The model may ignore the code behind it. */
+    .window : ALIGN(4096) { *(.text.vectors) *(.text.window) }
     .text : ALIGN(4096) { *(.text .text.*) }
     .rodata : ALIGN(4096) { __rodata_start = .; *(.rodata .rodata.*) *(.got) }
     .data : ALIGN(4096) { __data_start = .; *(.data .data.*) __data_end = .; }
@@ -46,3 +48,4 @@ SECTIONS
 
 ASSERT(_start == __image_start, "the Image header must come first")
 ASSERT(__head_end - __image_start <= 4096, "the boot stub must fit the one page that is identity-mapped")
+ASSERT(ADDR(.text) == 0xffff000000003000, "measure::shortcut::UNCOUNTED_CODE must be where .text starts")

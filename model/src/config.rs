@@ -36,6 +36,8 @@ pub struct Config {
     pub entry: Option<u64>,
     /// A [`crate::trace::Finding`] ends the run; otherwise it is a warning.
     pub strict: bool,
+    /// Code from this address up is not followed: it counts nothing, and leaves the caches as they are.
+    pub ignore_from: Option<u64>,
     /// How many the machine has. The emulator says that itself, so it is not an argument.
     pub cores: usize,
     pub attribute: Attribute,
@@ -53,6 +55,7 @@ impl Config {
             ram: USUAL_RAM,
             entry: None,
             strict: true,
+            ignore_from: None,
             cores: 1,
             attribute: Attribute::Nothing,
             attribution_file: None,
@@ -91,6 +94,7 @@ impl Config {
             format!("strict={}", u8::from(strict)),
         ]);
         arguments.extend(entry.map(|entry| format!("entry={entry}")));
+        arguments.extend(self.ignore_from.map(|address| format!("ignore_from={address}")));
         arguments.extend(profile.checksum.map(|checksum| format!("checksum={checksum}")));
         arguments.extend(interrupt_socket.map(|descriptor| format!("interrupt_socket={descriptor}")));
         arguments.extend(self.attribution_file.iter().map(|path| format!("attribution_file={path}")));
@@ -113,6 +117,7 @@ impl Config {
                 ("ram", bytes) => config.ram = number(bytes)?,
                 ("strict", on) => config.strict = on != "0",
                 ("entry", address) => config.entry = Some(number(address)?),
+                ("ignore_from", address) => config.ignore_from = Some(number(address)?),
                 ("checksum", checksum) => config.profile.checksum = Some(number(checksum)?),
                 ("interrupt_socket", descriptor) => config.interrupt_socket = Some(number(descriptor)?),
                 ("attribution_file", path) => config.attribution_file = Some(path.into()),
@@ -143,6 +148,7 @@ mod tests {
             ram: 1 << 30,
             entry: Some(1 << 31),
             strict: false,
+            ignore_from: Some(u64::MAX << 12),
             cores: 1,
             attribute: Attribute::Everything(vec![Event(3), Event(0x4005)]),
             attribution_file: Some("/a b/c=d".into()),

@@ -8,3 +8,6 @@
 pub const CLEAN_SPAN: u64 = 0xc600_b004;
 /// `DC CISW` on each way and set of the level that has this operand, way by way.
 pub const SWEEP_LEVEL: u64 = CLEAN_SPAN + 1;
+
+/// The harness's code from this address up never runs in a sample that is kept.
+pub const UNCOUNTED_CODE: u64 = 0xffff_0000_0000_3000;

@@ -123,7 +123,7 @@ pub unsafe fn on_translation(block: *mut qemu_plugin_tb) {
             None => {}
         }
     }
-    if !in_monitor {
+    if !in_monitor && settings().config.ignore_from.is_none_or(|ignored| start < ignored) {
         for (instruction, hooks) in
             instructions.iter().zip(trace::decode_block(start, &opcodes, settings().has_api_2))
         {

@@ -41,7 +41,8 @@ fn next_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
 pub fn run(options: &Options) -> Result<Outcome> {
     let inputs: Vec<&Path> = options.target.inputs().chain([Path::new("/dev/stdin")]).collect();
     files::keep_apart(options.log.as_deref().as_slice(), &inputs)?;
-    let mut session = Session::open(&options.target, Needs::cores(4), options.log.as_deref())?;
+    let needs = Needs { counts_harness: true, ..Needs::cores(4) };
+    let mut session = Session::open(&options.target, needs, options.log.as_deref())?;
     session.link.transcript.keep()?;
     if session.is_old_firmware {
         tell!("note: the board runs baremeter 0.1.0, whose replies have no checksum; flash it again for one");

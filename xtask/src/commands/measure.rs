@@ -155,8 +155,8 @@ impl MeasureOptions {
         } else {
             self.core.cores_for_qemu().unwrap_or(1)
         };
-        let mut session =
-            Session::open(&self.target, Needs { cores, units, attribution }, self.log.as_deref())?;
+        let needs = Needs { units, attribution, ..Needs::cores(cores) };
+        let mut session = Session::open(&self.target, needs, self.log.as_deref())?;
         if session.is_old_firmware && self.returns.is_some() {
             return Err(Error::OldFirmware("say what a kernel returns").into());
         }

@@ -10,6 +10,7 @@ use crate::{
 use anyhow::{Result, anyhow};
 use baremeter_firmware::{
     bad,
+    measure::shortcut::UNCOUNTED_CODE,
     platform::{board::options, layout::CHUNK},
     protocol::transfer::parcel,
 };
@@ -50,11 +51,13 @@ pub struct Needs {
     pub units: Vec<Rc<Unit>>,
     /// Where the model is to say what caused each sample's events.
     pub attribution: Option<AttributionFile>,
+    /// Counters may run while the harness does, as the console's can. Otherwise the model ignores the harness.
+    pub counts_harness: bool,
 }
 
 impl Needs {
     pub fn cores(cores: u8) -> Self {
-        Self { cores, units: Vec::new(), attribution: None }
+        Self { cores, units: Vec::new(), attribution: None, counts_harness: false }
     }
 
     fn parcels(&self) -> impl Iterator<Item = Vec<u8>> {
@@ -184,7 +187,8 @@ impl Launch {
             return Self::for_kvm(target, needs);
         }
         let config = target.is_modelled().then(|| target.model.config()).transpose()?;
-        let mut config = config.map(|config| Config { ram: needs.ram(), ..config });
+        let ignore_from = (!needs.counts_harness).then_some(UNCOUNTED_CODE);
+        let mut config = config.map(|config| Config { ram: needs.ram(), ignore_from, ..config });
         if let Some((file, config)) = needs.attribution.as_ref().zip(config.as_mut()) {
             file.ask_for(Attribute::Samples, config);
         }
