@@ -92,13 +92,13 @@ impl FromStr for EventKey {
             return from_terms(terms);
         }
         let name = strip_prefix(text, "PMU_EVENT_").unwrap_or(text);
+        if let Some(raw) = strip_prefix(name, "r").and_then(|hex| u16::from_str_radix(hex, 16).ok()) {
+            return Ok(Event(raw).into());
+        }
         let arm = TABLE.iter().map(|info| (info.name, info.event));
         let names = arm.chain(PERF_NAMES.iter().chain(PMC_NAMES).copied());
         if let Some((_, event)) = names.clone().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             return Ok(event.into());
-        }
-        if let Some(raw) = strip_prefix(name, "r").and_then(|hex| u16::from_str_radix(hex, 16).ok()) {
-            return Ok(Event(raw).into());
         }
         if let Some(key) = Self::named(name) {
             return Ok(key);
