@@ -22,7 +22,7 @@ use baremeter_firmware::{
     },
 };
 use baremeter_pmu::{
-    driver::{Counter, Levels, Pmu, SystemRegisters},
+    driver::{Configuration, Counter, Levels, Pmu, SystemRegisters},
     event::{Event, EventKey, INST_RETIRED, TopDown},
 };
 
@@ -65,6 +65,12 @@ pub fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Resu
         together.insert(0, top_down);
     }
     schedule_sets(&events, &together, counters)
+}
+
+/// A pass that the counters have been set to, and how their registers read then.
+struct Programmed<'a> {
+    pass: &'a Pass,
+    configuration: Configuration,
 }
 
 /// Cores that run together each have one, and all of them must make the same calls in the same order.
@@ -111,11 +117,13 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let has_warmup = self.bench.plan.request.cache == CacheState::Warm
             && self.bench.plan.warmup > 0
             && self.bench.seat.is_none();
+        self.pmu.clear();
         if self.bench.is_uploaded() {
             self.rehearse(first)?;
         }
         if has_warmup && self.repeatability.is_some() {
-            self.sample(&instructions_alone, Subject::FirstCall, None)?;
+            let programmed = self.program(&instructions_alone);
+            self.sample(&programmed, Subject::FirstCall, None)?;
         }
         for (number, pass) in (1..).zip(passes) {
             self.take_pass(pass, number, repeat)?;
@@ -123,7 +131,8 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         // Passes with no counter to spare have not said what they retired.
         let wanted = if passes.len() > 1 || repeat > 1 { 2 } else { usize::from(has_warmup) };
         for _ in self.repeatability.as_ref().map_or(wanted, Repeatability::samples)..wanted {
-            self.sample(&instructions_alone, Subject::Kernel, None)?;
+            let programmed = self.program(&instructions_alone);
+            self.sample(&programmed, Subject::Kernel, None)?;
         }
         let is_comparable = self.samples.other_cores != OtherCores::CountedToo;
         self.samples.doubt = self.repeatability.filter(|_| is_comparable).and_then(|seen| seen.doubt()).or_else(|| {
@@ -141,6 +150,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
                 spare.filter(|&counter| counter != Counter::CYCLES).map(|counter| (counter, INST_RETIRED)),
             );
         }
+        let programmed = self.program(&counted);
         // Filled from the start, so that every sample finds the heap as the first one did.
         let columns = || -> Vec<_> { pass.iter().map(|_| Some(vec![0; repeat.into()])).collect() };
         let (mut baselines, mut kernels) = (columns(), columns());
@@ -149,7 +159,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             for (subject, columns) in [(Subject::Baseline, &mut baselines), (Subject::Kernel, &mut kernels)] {
                 let label = (index == 0 && !self.is_probing)
                     .then_some(Label { pass: number, is_baseline: subject == Subject::Baseline });
-                for (column, count) in columns.iter_mut().zip(self.sample(&counted, subject, label)?) {
+                for (column, count) in columns.iter_mut().zip(self.sample(&programmed, subject, label)?) {
                     match (column.as_mut(), count) {
                         (Some(samples), Some(count)) => samples[index] = count,
                         _ => *column = None,
@@ -174,20 +184,29 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         self.bench.is_first().then(reply::heartbeat);
     }
 
-    fn program(&mut self, pass: &Pass) -> Counting {
+    fn program<'p>(&mut self, pass: &'p Pass) -> Programmed<'p> {
         let levels = if self.bench.plan.request.el == El::User { Levels::USER } else { Levels::OS };
-        self.pmu.clear();
-        for &(counter, event) in pass {
-            self.pmu.select(counter, event, levels);
-            self.pmu.enable(counter);
+        for counter in self.pmu.info().all_counters() {
+            match pass.iter().find(|slot| slot.0 == counter) {
+                Some(&(_, event)) => {
+                    self.pmu.select(counter, event, levels);
+                    self.pmu.enable(counter);
+                }
+                None => self.pmu.disable(counter),
+            }
         }
+        Programmed { pass, configuration: self.pmu.configuration() }
+    }
+
+    fn counting(&self) -> Counting {
         Counting { control: self.pmu.running_control(), readable: self.readable }
     }
 
     /// The rehearsal also shows whether the kernel writes the counters. They start far up,
     /// where no reset and hardly any written value leaves them.
     fn rehearse(&mut self, pass: &Pass) -> Result<(), Failure> {
-        let (counting, info) = (self.program(pass), *self.pmu.info());
+        self.program(pass);
+        let (counting, info) = (self.counting(), *self.pmu.info());
         let start = |counter| 1 << (info.width(counter) - 2) | 1 << (info.width(counter) - 3);
         info.all_counters().for_each(|counter| self.pmu.set_count(counter, start(counter)));
         let reached_its_end = self.bench.rehearse(counting)?;
@@ -206,20 +225,20 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     /// The counts of one call that nothing disturbed, if there can be one.
     fn sample(
         &mut self,
-        pass: &Pass,
+        Programmed { pass, configuration }: &Programmed,
         subject: Subject,
         label: Option<Label>,
     ) -> Result<Vec<Option<u64>>, Failure> {
         let instructions = pass.iter().position(|slot| slot.1 == INST_RETIRED);
         let (mut saved, mut accompanied) = (0, 0);
         let called = loop {
-            let counting = self.program(pass);
-            let before = self.pmu.configuration();
+            self.pmu.rewind();
+            let counting = self.counting();
             let called = self.bench.labelled(label, |bench| bench.call(subject, counting))?;
             self.heartbeat();
             // PMCR_EL0's other bits are read-only, or RES1 on some cores.
             let kept_running = called.returned.control & counting.control == counting.control;
-            if !kept_running || self.pmu.configuration() != before {
+            if !kept_running || self.pmu.configuration() != *configuration {
                 let registers = if kept_running { "PMEVTYPER or PMCNTENSET" } else { "PMCR_EL0" };
                 return Err(Failure::Other(format!(
                     "{registers} changed during a sample, so its counts mean nothing"
