@@ -11,6 +11,7 @@ use baremeter_firmware::{
     kernels::CATALOGUE,
     measure::support::Source,
     protocol::{
+        again::LastRun,
         command::{Command, ERROR, HELP, PROMPT},
         editor::Editor,
         input::BadInput,
@@ -33,11 +34,18 @@ pub struct Shell {
     uploads: Uploads,
     /// The log that `begin` opened.
     log: Option<Log>,
+    last_run: LastRun,
 }
 
 impl Shell {
     pub fn new(system: System) -> Self {
-        Self { files: Files::new(&system), system, uploads: Uploads::default(), log: None }
+        Self {
+            files: Files::new(&system),
+            system,
+            uploads: Uploads::default(),
+            log: None,
+            last_run: LastRun::default(),
+        }
     }
 
     pub fn serve(mut self, run_suite: bool) -> ! {
@@ -77,6 +85,7 @@ impl Shell {
         if seal.is_some_and(|seal| !line.as_ref().is_ok_and(|line| link::seal(line).as_bytes() == seal)) {
             return reply::end(Ending::Garbled);
         }
+        let line = line.and_then(|line| self.last_run.expand(line)).inspect(|line| self.last_run.note(line));
         let outcome =
             line.and_then(|line| self.execute(line.parse()?)).inspect_err(|error| say!("{ERROR}{error}"));
         reply::end(if outcome.is_ok() { Ending::Done } else { Ending::Refused });

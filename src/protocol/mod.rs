@@ -3,6 +3,8 @@
 #[macro_use]
 pub mod input;
 
+#[doc(hidden)]
+pub mod again;
 pub mod command;
 pub mod editor;
 #[doc(hidden)]

@@ -14,6 +14,7 @@ use anyhow::{Result, anyhow};
 use baremeter_firmware::{
     bad,
     protocol::{
+        again::LastRun,
         command::Command,
         editor::{CANCEL, MAX_LINE},
         input::BadInput,
@@ -78,6 +79,8 @@ pub struct Session {
     pub is_old_firmware: bool,
     /// What QEMU was started with, if it is ours to start again.
     pub(super) qemu: Option<(TargetOptions, Needs)>,
+    /// What the firmware is sure to remember; `None` once it has refused an `again`.
+    last_run: Option<LastRun>,
 }
 
 /// What firmware 0.1.0 would lack for this order.
@@ -123,7 +126,7 @@ impl Session {
     }
 
     fn new(link: Link, timeout: Duration) -> Self {
-        Self { link, timeout, is_old_firmware: false, qemu: None }
+        Self { link, timeout, is_old_firmware: false, qemu: None, last_run: Some(LastRun::default()) }
     }
 
     /// Waits for a firmware that is starting to reach its prompt.
@@ -305,6 +308,19 @@ impl Session {
         Err(Error::Garbled)
     }
 
+    /// Types only what has changed since the last `run`, if the firmware takes that.
+    fn reply_to_run(&mut self, line: &str) -> Result<String, Error> {
+        let Some(mut last) = self.last_run.take() else { return self.reply_to(line) };
+        let reply = match last.shorten(line).map(|short| self.reply_to(&short)) {
+            Some(Err(Error::Refused(_))) => return self.reply_to(line),
+            Some(reply) => reply?,
+            None => self.reply_to(line)?,
+        };
+        last.note(line);
+        self.last_run = Some(last);
+        Ok(reply)
+    }
+
     /// Gives an order, and returns the reply.
     pub fn order(&mut self, order: impl Into<Order>) -> Result<String, Error> {
         let order = order.into();
@@ -325,7 +341,11 @@ impl Session {
             Some(Order::Basic(Command::Echo { text, file: None })) if self.is_old_firmware => {
                 Ok(format!("{text}\n"))
             }
-            _ => self.reply_to(line),
+            Some(Order::Run(_)) if !self.is_old_firmware => self.reply_to_run(line),
+            _ => {
+                self.last_run = self.last_run.take().map(|_| LastRun::default());
+                self.reply_to(line)
+            }
         };
         self.link.transcript.is_paused = was_paused;
         reply.map_err(|error| self.keep_log_of(error))
