@@ -63,6 +63,10 @@ impl Emulator for Requests {
     fn keep(&self, _: Attribution) {
         unreachable!("these guests label no sample");
     }
+
+    fn print(&self, _: &[u8]) {
+        unreachable!("these guests have no console");
+    }
 }
 
 struct State {

@@ -19,7 +19,8 @@ mod together;
 mod uploads;
 
 use crate::hw::{
-    cache, callee::TrustInUploads, cpu, exit, gic, kernel_space::KernelSpace, memory::Memory, uart, watchdog,
+    callee::TrustInUploads, cpu, exit, gic, kernel_space::KernelSpace, memory::Memory, shortcut, uart,
+    watchdog,
 };
 use baremeter_firmware::{
     platform::board::{self, Board, Options, fdt::Fdt, interrupt::ConsoleInterrupt},
@@ -49,7 +50,7 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
 
     let board = or_stop(Board::new(tree));
     let model = ModelSetup::announced(tree);
-    model.iter().for_each(cache::use_shortcuts);
+    model.iter().for_each(shortcut::allow);
     let space = or_stop(KernelSpace::new(memory, &board));
     let resources = resources::Resources { space, trust, is_modelled: board.model.is_some(), model };
     let system = or_stop(system::System::start(&board, resources, entry_level));

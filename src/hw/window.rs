@@ -5,20 +5,22 @@
 //! its state is on SP_EL1, which a kernel does not use.
 
 use super::{
-    cache,
     callee::Callee,
     cores, cpu, generated,
     group::Seat,
     kernel_space::KernelSpace,
     keys::Watch,
-    memory,
+    memory, shortcut,
     snapshot::{SharedMemory, with_snapshot},
     vectors,
 };
 use aarch64_cpu::registers::*;
 use alloc::vec::Vec;
 use baremeter_firmware::{
-    measure::{meeting::Pace, shortcut},
+    measure::{
+        meeting::Pace,
+        shortcut::{CLEAN_SPAN, SWEEP_LEVEL},
+    },
     platform::{
         fault::{self, Fault, SystemAccess},
         geometry::Cache,
@@ -135,7 +137,7 @@ global_asm!(
     AT_EL1 = const AT_EL1,
     DAIF = const DAIF,
     SITE_BIT = const SITE_BIT,
-    TO_SWEEP_LEVEL = const shortcut::SWEEP_LEVEL - shortcut::CLEAN_SPAN,
+    TO_SWEEP_LEVEL = const SWEEP_LEVEL - CLEAN_SPAN,
     answer = sym answer_trap,
 );
 
@@ -196,7 +198,7 @@ pub fn call(call: Call, memory: &SharedMemory, mut keys: Option<&mut Watch>) -> 
         ranks: call.seat.map_or(0, |seat| seat.ranks() as u64),
         kernel_pstate,
         meetings: [Pace::OneByOne, Pace::Free].map(|pace| call.seat.map_or(0, |seat| seat.meeting(pace))),
-        shortcut: cache::shortcut(),
+        shortcut: shortcut::first(),
         readable: call.readable,
         seat: call.seat,
         memory,

@@ -1,13 +1,15 @@
-//! Two HVCs with which the firmware asks the model to do a whole loop of cache maintenance at once.
+//! HVCs with which the firmware asks the model to do at once what is a slow loop under QEMU.
 //!
-//! Under the model each DC instruction traps, which takes a hundred times as long as its effect. The
-//! model answers 0 in `x0` once it has done what the loop would do. After any other answer the firmware runs
-//! the loop, as it does on silicon. The arguments are in `x5` to `x7`.
+//! There each DC instruction traps, and each byte for the UART is a system call. The model answers 0 in `x0`
+//! once it has done what the loop would do. After any other answer the firmware runs the loop, as it does on
+//! silicon. The arguments are in `x5` to `x7`.
 
 /// `DC CIVAC` from an address, so many times, so many bytes apart.
 pub const CLEAN_SPAN: u64 = 0xc600_b004;
 /// `DC CISW` on each way and set of the level that has this operand, way by way.
 pub const SWEEP_LEVEL: u64 = CLEAN_SPAN + 1;
+/// From an address, so many bytes go to where the console's UART leads.
+pub const PRINT: u64 = CLEAN_SPAN + 2;
 
 /// The harness's code from this address up never runs in a sample that is kept.
 pub const UNCOUNTED_CODE: u64 = 0xffff_0000_0000_3000;

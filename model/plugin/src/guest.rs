@@ -4,7 +4,7 @@
 //! The guest and QEMU's other threads write this RAM at any time, so it is only ever used a word at
 //! a time, atomically.
 
-use crate::{interrupt, settings, stop, tell};
+use crate::{console, interrupt, settings, stop, tell};
 use baremeter_model::{
     Ram,
     attribution::Attribution,
@@ -83,6 +83,10 @@ impl Emulator for Qemu {
 
     fn set_interrupt(&self, core: usize, level: bool) {
         interrupt::set(core, level);
+    }
+
+    fn print(&self, bytes: &[u8]) {
+        console::print(bytes);
     }
 
     fn keep(&self, attribution: Attribution) {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "it is all FFI")]
 
 mod api;
+mod console;
 mod guest;
 mod hooks;
 mod idle;

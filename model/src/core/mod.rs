@@ -246,6 +246,11 @@ impl<'a> CoreModel<'a> {
         physical
     }
 
+    /// The physical address, by a walk that counts nothing.
+    pub fn locate(&self, address: u64) -> Option<u64> {
+        self.mmu.locate(address)
+    }
+
     pub fn is_mmu_on(&self) -> bool {
         self.mmu.regime().is_on()
     }

@@ -13,6 +13,7 @@ mod overflow;
 mod prefetch;
 pub mod qemu;
 mod reservation;
+mod shortcuts;
 mod together;
 mod traps;
 mod turns;
@@ -55,6 +56,8 @@ pub trait Emulator: Sync {
     fn set_interrupt(&self, core: usize, level: bool);
     /// Passes it on to the host.
     fn keep(&self, attribution: Attribution);
+    /// Sends them to where the guest's UART leads.
+    fn print(&self, bytes: &[u8]);
 }
 
 /// What the traces of all cores share.

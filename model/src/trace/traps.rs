@@ -4,13 +4,8 @@
 use super::{Finding, Trace};
 use crate::core::{Refusal, is_broadcast_tlbi};
 use baremeter_firmware::{
-    measure::{
-        caveat::TAKE_CAVEATS,
-        label::Label,
-        meeting::MeetingCall,
-        shortcut::{CLEAN_SPAN, SWEEP_LEVEL},
-    },
-    platform::{fault::SystemAccess, layout::Span},
+    measure::{caveat::TAKE_CAVEATS, label::Label, meeting::MeetingCall},
+    platform::fault::SystemAccess,
     protocol::request::El,
 };
 use baremeter_monitor::{Action, Mailbox, Question, class};
@@ -68,15 +63,8 @@ impl Trace<'_> {
                 self.label_sample(label);
                 Action::Return
             }
-            // Any other guest gets no shortcut, so the loops that silicon runs are tested under `emulate`.
-            (None, class::HVC)
-                if self.machine.config.strict && matches!(mailbox.value, CLEAN_SPAN | SWEEP_LEVEL) =>
-            {
-                let [start, count, stride] = mailbox.arguments;
-                match std::mem::take(&mut mailbox.value) {
-                    CLEAN_SPAN => self.core.clean_span(Span { start, count, stride }),
-                    _ => self.core.sweep_level(start),
-                }
+            (None, class::HVC) if self.take_shortcut(mailbox.value, mailbox.arguments) => {
+                mailbox.value = 0;
                 Action::Return
             }
             (None, class::WAIT | class::HVC | class::SMC) => Action::Perform,

@@ -25,7 +25,7 @@ use std::{
     fs,
     io::Write,
     os::{
-        fd::AsRawFd,
+        fd::{AsRawFd, RawFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     path::{Path, PathBuf},
@@ -51,7 +51,8 @@ pub struct Needs {
     pub units: Vec<Rc<Unit>>,
     /// Where the model is to say what caused each sample's events.
     pub attribution: Option<AttributionFile>,
-    /// Counters may run while the harness does, as the console's can. Otherwise the model ignores the harness.
+    /// Counters may run while the harness does, as the console's can. Otherwise the model ignores the harness,
+    /// and prints for it.
     pub counts_harness: bool,
 }
 
@@ -82,7 +83,8 @@ impl Needs {
 pub struct Launch {
     pub command: Command,
     folder: PathBuf,
-    serial_ports: usize,
+    /// Our end and QEMU's of each serial port.
+    ports: Vec<(UnixStream, UnixStream)>,
     is_modelled: bool,
     /// Under KVM, the host's CPU for each core.
     host_cpus: Vec<usize>,
@@ -101,7 +103,7 @@ impl Launch {
         Ok(Self {
             command,
             folder: process::scratch()?,
-            serial_ports: 1,
+            ports: Vec::new(),
             is_modelled: false,
             host_cpus: Vec::new(),
         })
@@ -187,8 +189,7 @@ impl Launch {
             return Self::for_kvm(target, needs);
         }
         let config = target.is_modelled().then(|| target.model.config()).transpose()?;
-        let ignore_from = (!needs.counts_harness).then_some(UNCOUNTED_CODE);
-        let mut config = config.map(|config| Config { ram: needs.ram(), ignore_from, ..config });
+        let mut config = config.map(|config| Config { ram: needs.ram(), ..config });
         if let Some((file, config)) = needs.attribution.as_ref().zip(config.as_mut()) {
             file.ask_for(Attribute::Samples, config);
         }
@@ -215,10 +216,16 @@ impl Launch {
                 bad!("a core file is for the model; without it, --cpu takes one of QEMU's cores").into()
             );
         }
-        match (&config, target.machine.as_deref()) {
-            (Some(config), _) => launch.modelled(config, &parts)?,
+        match (&mut config, target.machine.as_deref()) {
+            (Some(config), _) => {
+                if !needs.counts_harness {
+                    config.ignore_from = Some(UNCOUNTED_CODE);
+                    config.console_socket = Some(launch.add_serial_port()?);
+                }
+                launch.modelled(config, &parts)?
+            }
             (None, Some(machine)) if !machine.starts_with("virt") => {
-                launch.serial_ports = SERIAL_PORTS;
+                (0..SERIAL_PORTS).try_for_each(|_| launch.add_serial_port().map(drop))?;
                 launch
                     .command
                     .args(["-machine", machine])
@@ -280,6 +287,16 @@ impl Launch {
         Ok((ours, theirs))
     }
 
+    /// Returns the descriptor that QEMU has for it.
+    fn add_serial_port(&mut self) -> Result<RawFd> {
+        let id = format!("uart{}", self.ports.len());
+        let (ours, theirs) = self.socket(&id)?;
+        self.command.args(["-serial", &format!("chardev:{id}")]);
+        let descriptor = theirs.as_raw_fd();
+        self.ports.push((ours, theirs));
+        Ok(descriptor)
+    }
+
     fn qmp_socket(&mut self) -> Result<(UnixStream, UnixStream)> {
         let ends = self.socket("qmp")?;
         self.command.args(["-qmp", "chardev:qmp"]);
@@ -297,11 +314,10 @@ impl Launch {
 
     /// Starts QEMU, and returns it with our end of each of its serial ports.
     pub fn start(mut self) -> Result<(Qemu, Vec<UnixStream>)> {
-        let mut ports = Vec::new();
-        for id in (0..self.serial_ports).map(|number| format!("uart{number}")) {
-            ports.push(self.socket(&id)?);
-            self.command.args(["-serial", &format!("chardev:{id}")]);
+        if self.ports.is_empty() {
+            self.add_serial_port()?;
         }
+        let ports = std::mem::take(&mut self.ports);
         let messages = fs_err::File::create(self.folder.join("messages"))?.into_file();
         // In a group of its own, a terminal's Ctrl-C reaches only us, and we can ask where the kernel is.
         self.command.process_group(0);
