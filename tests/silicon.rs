@@ -9,9 +9,12 @@ fn instructions() -> Vec<(u64, u32)> {
     Folder::new().image();
     let elf = fs::read(checkout("target/parts/aarch64-unknown-none-softfloat/firmware/firmware")).unwrap();
     let elf = object::File::parse(&*elf).unwrap();
-    let text = elf.section_by_name(".text").unwrap();
-    let words = text.data().unwrap().as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
-    (text.address()..).step_by(4).zip(words).collect()
+    let of_section = |name| {
+        let section = elf.section_by_name(name).unwrap();
+        let words = section.data().unwrap().as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+        (section.address()..).step_by(4).zip(words)
+    };
+    [".window", ".text"].into_iter().flat_map(of_section).collect()
 }
 
 fn is_access(op: u32) -> bool {
