@@ -143,8 +143,14 @@ impl Kernel {
     };
 
     pub fn named(name: &str) -> Result<&'static Self, BadInput> {
-        let found = CATALOGUE.iter().copied().find(|kernel| kernel.name.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| BadInput::unknown("kernel", name, CATALOGUE.iter().map(|kernel| kernel.name)))
+        let names = CATALOGUE.iter().map(|kernel| kernel.name);
+        Self::find(name).ok_or_else(|| BadInput::unknown("kernel", name, names))
+    }
+
+    /// The same, without the search for a name that may have been meant.
+    #[doc(hidden)]
+    pub fn find(name: &str) -> Option<&'static Self> {
+        CATALOGUE.iter().copied().find(|kernel| kernel.name.eq_ignore_ascii_case(name))
     }
 
     /// Its parameter, and its second if it has one.

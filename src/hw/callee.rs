@@ -59,7 +59,7 @@ impl Callee {
         let is_valid = |kernel: &&Kernel| {
             kernel.parameters().zip(&arguments[1..]).all(|(own, &value)| own.check(value).is_ok())
         };
-        let kernel = Kernel::named(name).ok().filter(is_valid).filter(|_| arguments[3] < MAX_RANKS as u64)?;
+        let kernel = Kernel::find(name).filter(is_valid).filter(|_| arguments[3] < MAX_RANKS as u64)?;
         let footprint = (kernel.footprint)(arguments[1], arguments[2]);
         let stays = arguments[0] == REGION && footprint.iter().all(|span| span.is_in_a_region());
         stays.then(|| (Self { entry: in_kernel_space(kernel.address()), arguments, inline: None }, footprint))

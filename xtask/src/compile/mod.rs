@@ -71,7 +71,7 @@ pub struct Job {
 
 /// The file that `word` names, and the function in it if it names one. `None` for a built-in.
 pub fn file_and_function(word: &str) -> Option<(&Path, Option<&str>)> {
-    if Kernel::named(word).is_ok() {
+    if Kernel::find(word).is_some() {
         return None;
     }
     // Both may hold colons, as a C++ name does.
@@ -232,7 +232,7 @@ impl<'a> Builder<'a> {
     }
 
     fn in_units(&mut self, words: &[String], words_in_a_unit: usize) -> Result<Vec<Job>> {
-        let mut taken = words.iter().filter_map(|word| Some(Kernel::named(word).ok()?.name.into())).collect();
+        let mut taken = words.iter().filter_map(|word| Some(Kernel::find(word)?.name.into())).collect();
         let mut jobs = Vec::new();
         for words in words.chunks(words_in_a_unit) {
             jobs.extend(self.in_a_unit(words, &mut taken)?);

@@ -29,7 +29,7 @@ pub fn describe_core(core: &Core) -> String {
 
 /// The figure on Arm's page, where the result is of the same kernel, run in the same way.
 fn published(result: &Measurement, event: EventKey) -> Option<u32> {
-    let (heading, kernel) = (&result.heading, Kernel::named(&result.heading.kernel).ok()?);
+    let (heading, kernel) = (&result.heading, Kernel::find(&result.heading.kernel)?);
     let as_arm_ran_it = heading.parameters == [(kernel.parameter.name.into(), kernel.parameter.default)]
         && (heading.cache, heading.memory) == (CacheState::Cold, MemoryType::Cacheable);
     kernel.published.iter().find(|figure| as_arm_ran_it && event == figure.0.into()).map(|figure| figure.1)
@@ -37,8 +37,8 @@ fn published(result: &Measurement, event: EventKey) -> Option<u32> {
 
 /// What a function of the user's returned. With `x0` as it was given, it most likely returns nothing.
 fn answer(result: &Measurement) -> Option<u64> {
-    let is_built_in = Kernel::named(&result.heading.kernel)
-        .is_ok_and(|kernel| result.parameter(kernel.parameter.name).is_some());
+    let is_built_in = Kernel::find(&result.heading.kernel)
+        .is_some_and(|kernel| result.parameter(kernel.parameter.name).is_some());
     let given = result.parameter("x0").unwrap_or(REGION);
     result.calls.returned.filter(|&x0| !is_built_in && result.heading.copies == 1 && x0 != given)
 }

@@ -54,7 +54,7 @@ impl Options {
     fn built_ins(&self, name: &str) -> impl Iterator<Item = &'static Kernel> {
         self.kernels
             .iter()
-            .filter_map(|word| Kernel::named(word).ok())
+            .filter_map(|word| Kernel::find(word))
             .filter(move |kernel| kernel.parameter.name == name)
     }
 
