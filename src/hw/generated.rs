@@ -43,12 +43,16 @@ fn load(register: u32, value: u64) -> impl Iterator<Item = u32> {
 
 /// Sets these registers, and returns. The rest up to x29 are zeroed, so that a kernel never meets a pointer
 /// of the harness's, or what an earlier call left.
-pub fn setting(registers: impl Iterator<Item = (u32, u64)> + Clone, inline: Option<u32>) -> Vec<u32> {
-    let mut code: Vec<u32> = registers.clone().flat_map(|(register, value)| load(register, value)).collect();
-    let unused = (0..30).filter(|&register| registers.clone().all(|used| used.0 != register));
-    code.extend(unused.map(|register| MOVZ | register));
-    assert!(4 * (code.len() as u64) < INLINE_ENTRY - GENERATED, "the registers leave room for a RET");
-    code.resize((INLINE_ENTRY - GENERATED) as usize / 4, RET);
+pub fn setting(registers: impl Iterator<Item = (u32, u64)>, inline: Option<u32>) -> Vec<u32> {
+    const WORDS: usize = (INLINE_ENTRY - GENERATED) as usize / 4;
+    let (mut code, mut used) = (Vec::with_capacity(WORDS + 2), 0u32);
+    for (register, value) in registers {
+        code.extend(load(register, value));
+        used |= 1 << register;
+    }
+    code.extend((0..30).filter(|register| used >> register & 1 == 0).map(|register| MOVZ | register));
+    assert!(code.len() < WORDS, "the registers leave room for a RET");
+    code.resize(WORDS, RET);
     code.extend(inline.into_iter().chain([RET]));
     code
 }

@@ -197,11 +197,11 @@ impl CoreModel<'_> {
         else {
             return;
         };
+        let (sets, way_shift) = (shape.sets(), shape.way_shift());
         for way in 0..shape.ways {
-            for set in 0..shape.sets() {
-                self.ledger.add_effects(
-                    self.caches.maintain_way(operand | way << shape.way_shift() | (set * LINE), true),
-                );
+            for set in 0..sets {
+                self.ledger
+                    .add_effects(self.caches.maintain_way(operand | way << way_shift | (set * LINE), true));
             }
         }
     }

@@ -246,8 +246,10 @@ impl Level2 {
     }
 
     pub fn invalidate(&mut self, what: Invalidation) {
-        for (page, used) in self.pages.iter_mut().zip(&mut self.used).filter(|(page, _)| what.covers(page)) {
-            (*page, *used) = (Page::NONE, 0);
+        for (page, used) in self.pages.iter_mut().zip(&mut self.used) {
+            if *used != 0 && what.covers(page) {
+                (*page, *used) = (Page::NONE, 0);
+            }
         }
     }
 }
