@@ -149,7 +149,14 @@ impl<'a> Trace<'a> {
     /// Whether the way from the last segment to this one may have been more than a plain branch.
     #[inline(always)]
     fn may_be_unusual(&self, segment: &Segment) -> bool {
-        segment.needs_checks | matches!(self.segment.ending, Ending::Eret | Ending::SetsVectors)
+        (segment.needs_checks && (segment.caveats != 0 || !self.may_lead_to(segment.start)))
+            | matches!(self.segment.ending, Ending::Eret | Ending::SetsVectors)
+    }
+
+    /// Whether the running segment goes on to `pc`, or names it as its branch's target.
+    #[inline(always)]
+    fn may_lead_to(&self, pc: u64) -> bool {
+        pc == self.next_pc || self.segment.ending == Ending::Branch(pc)
     }
 
     #[inline(never)]
@@ -228,8 +235,7 @@ impl<'a> Trace<'a> {
     /// that depends on where the vectors are, and we do not know.
     fn is_exception(&self, pc: u64) -> Option<bool> {
         let ending = self.segment.ending;
-        let is_unexpected =
-            pc.is_multiple_of(VECTOR_SIZE) && pc != self.next_pc && ending != Ending::Branch(pc);
+        let is_unexpected = pc.is_multiple_of(VECTOR_SIZE) && !self.may_lead_to(pc);
         let is_possible = pc % TABLE_SIZE < FROM_EL0 || self.may_be_at_el0 || ending == Ending::Eret;
         match self.vectors {
             _ if !is_unexpected || !is_possible => Some(false),
