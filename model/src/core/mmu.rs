@@ -57,10 +57,11 @@ impl<'a> Mmu<'a> {
         (self.regime, self.asid) = (regime, regime.asid());
     }
 
-    /// The physical address, if `address` is in the cacheable page that this side used last.
+    /// The physical address, if `address` is cacheable and the L1 TLB finds it at once.
     #[inline(always)]
-    pub fn in_last_page(&self, address: u64, purpose: Purpose) -> Option<u64> {
-        if purpose == Purpose::Fetch { &self.instructions } else { &self.data }.repeat(address)
+    pub fn hit(&mut self, address: u64, purpose: Purpose) -> Option<u64> {
+        if purpose == Purpose::Fetch { &mut self.instructions } else { &mut self.data }
+            .hit(address, self.asid)
     }
 
     /// The physical address, if the memory is cacheable. A walk calls `read` for each descriptor.

@@ -161,11 +161,11 @@ impl<'a> CoreModel<'a> {
         }
     }
 
-    /// Does a load or a store within one line, if it is in the cacheable page that was used last.
+    /// Does a load or a store within one line, if it is cacheable and the L1 TLB finds it at once.
     /// Otherwise it returns `false`, and the access needs [`Self::access`].
     #[inline(always)]
-    pub fn access_last_page<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> bool {
-        let physical = self.mmu.in_last_page(address, Purpose::of_data(IS_STORE));
+    pub fn access_on_tlb_hit<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> bool {
+        let physical = self.mmu.hit(address, Purpose::of_data(IS_STORE));
         physical.map(|physical| self.access_caches::<IS_STORE>(physical, size)).is_some()
     }
 
@@ -224,7 +224,7 @@ impl<'a> CoreModel<'a> {
 
     #[inline(always)]
     fn translate(&mut self, address: u64, purpose: Purpose) -> Option<u64> {
-        self.mmu.in_last_page(address, purpose).or_else(|| self.look_in_tlbs(address, purpose))
+        self.mmu.hit(address, purpose).or_else(|| self.look_in_tlbs(address, purpose))
     }
 
     #[inline(never)]

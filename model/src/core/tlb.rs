@@ -139,25 +139,33 @@ impl Level1 {
         (address >> 12 ^ address >> 26) as usize % HINTS
     }
 
-    /// The physical address, if it is in the cacheable page that was used last. Nothing changes then.
     #[inline(always)]
-    pub fn repeat(&self, address: u64) -> Option<u64> {
-        (address & self.last.mask == self.last.start).then(|| self.last.physical(address))
+    fn hinted_slot(&self, address: u64, asid: u32) -> Option<usize> {
+        let slot = usize::from(self.hints[Self::hint(address)]) % SLOTS;
+        self.pages[slot].holds(address, asid).then_some(slot)
+    }
+
+    /// Does what [`Self::find`] would, if that needs no search and the page is cacheable. Returns the
+    /// physical address then.
+    #[inline(always)]
+    pub fn hit(&mut self, address: u64, asid: u32) -> Option<u64> {
+        if address & self.last.mask != self.last.start {
+            let slot = self.hinted_slot(address, asid).filter(|&slot| self.pages[slot].cacheable)?;
+            self.order.make_newest(slot);
+            self.last = self.pages[slot];
+        }
+        Some(self.last.physical(address))
     }
 
     /// The entry for `address`; on a miss, the one that `refill` gives.
     #[inline(always)]
     pub fn find(&mut self, address: u64, asid: u32, refill: impl FnOnce() -> Option<Page>) -> Option<&Page> {
-        let mut slot = usize::from(self.hints[Self::hint(address)]) % SLOTS;
-        if !self.pages[slot].holds(address, asid) {
-            slot = self.search(address, asid, refill)? % SLOTS;
-        }
+        let slot = self.hinted_slot(address, asid).or_else(|| self.search(address, asid, refill))? % SLOTS;
         self.order.make_newest(slot);
         self.last = if self.pages[slot].cacheable { self.pages[slot] } else { Page::NONE };
         Some(&self.pages[slot])
     }
 
-    #[inline(never)]
     fn search(&mut self, address: u64, asid: u32, refill: impl FnOnce() -> Option<Page>) -> Option<usize> {
         let may_hold = |slot: &usize| self.pages[*slot].holds(address, asid);
         let found = match self.small_entries[Self::hint(address)] {
@@ -290,7 +298,9 @@ mod tests {
                     tlb.invalidate(Invalidation::Address(own.start, None));
                     continue;
                 }
-                tlb.find(own.start + 8, 0, || { has_missed = true; Some(own) });
+                if action % 2 == 0 || tlb.hit(own.start + 8, 0).is_none() {
+                    tlb.find(own.start + 8, 0, || { has_missed = true; Some(own) });
+                }
                 prop_assert_eq!(has_missed, !was_there);
                 list.insert(0, index);
                 list.truncate(entries);
@@ -304,5 +314,7 @@ mod tests {
         tlb.find(0x1000, 7, || Some(page(1, 7)));
         assert!(tlb.find(0x1234, 7, || None).is_some());
         assert!(tlb.find(0x1234, 8, || None).is_none());
+        tlb.switch_space();
+        assert_eq!([8, 7].map(|asid| tlb.hit(0x1234, asid)), [None, Some(0x234)]);
     }
 }

@@ -24,7 +24,7 @@ impl Trace<'_> {
             return self.access(access, address, access.size());
         }
         self.accessing = access.pc();
-        if self.core.is_watched || !self.core.access_last_page::<IS_STORE>(address, access.size()) {
+        if self.core.is_watched || !self.core.access_on_tlb_hit::<IS_STORE>(address, access.size()) {
             self.plain_access_slowly::<IS_STORE>(access, address);
         }
     }
