@@ -13,7 +13,6 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -25,8 +24,6 @@ const SMALLEST_FIFO: usize = 8;
 const ECHO_PATIENCE: Duration = Duration::from_secs(2);
 /// A reset may be a power cycle, which must not be cut off half-way by a short `--timeout`.
 const LEAST_RESET_PATIENCE: Duration = Duration::from_secs(5);
-const WORTH_WAKING: usize = 256;
-const GATHERING: Duration = Duration::from_micros(100);
 /// The most that one answer may hold.
 const MAX_ANSWER: usize = 16 << 20;
 
@@ -146,10 +143,6 @@ impl Link {
             Err(error) if is_timeout(&error) => return Ok(false),
             _ => return Err(self.closed()),
         };
-        // QEMU sends each byte by itself, and waking us for each would take most of its time.
-        if count < WORTH_WAKING && self.qemu().is_some() {
-            thread::sleep(GATHERING);
-        }
         self.transcript.add(&buffer[..count])?;
         self.received.extend(&buffer[..count]);
         if self.received.len() > MAX_ANSWER {
