@@ -49,6 +49,11 @@ pub struct Options {
     qemu: QemuOptions,
 }
 
+/// The shorter of two times. The first try also warms the host up, as for a kernel its rehearsal does.
+fn best_of_two(mut seconds: impl FnMut() -> Result<f64>) -> Result<f64> {
+    Ok(seconds()?.min(seconds()?))
+}
+
 /// What is compared, and the ratio unless one side cannot run here.
 type Row = (String, Option<f64>);
 

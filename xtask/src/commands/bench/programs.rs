@@ -1,5 +1,6 @@
 //! Times whole programs: this one, a QEMU that only powers off, and cachegrind.
 
+use super::best_of_two;
 use crate::{
     process::{self, write_scratch},
     target::{QemuOptions, qemu::Launch},
@@ -19,20 +20,19 @@ use std::{
 const POWER_OFF: [u32; 3] = [0xd280_0100, 0xf2b0_8000, 0xd400_0002];
 
 fn seconds(command: &mut Command) -> Result<f64> {
-    let started = Instant::now();
-    output(command.stdin(Stdio::null())).map(|_| started.elapsed().as_secs_f64())
+    best_of_two(|| {
+        let started = Instant::now();
+        output(command.stdin(Stdio::null())).map(|_| started.elapsed().as_secs_f64())
+    })
 }
 
-/// The median of three, since it is short and every start-up ratio rests on it.
 pub fn boot_and_power_off(qemu: &QemuOptions) -> Result<f64> {
     let guest = write_scratch(&process::scratch()?, "off", POWER_OFF.map(u32::to_le_bytes).concat())?;
     let mut command = Launch::new(qemu)?.command;
     command
         .args(["-machine", "virt", "-m", "256M", "-cpu", &executor(&Profile::usual()), "-kernel"])
         .arg(guest);
-    let mut times = [seconds(&mut command)?, seconds(&mut command)?, seconds(&mut command)?];
-    times.sort_by(f64::total_cmp);
-    Ok(times[1])
+    seconds(&mut command)
 }
 
 /// This program, with these words and then the `kernel`.

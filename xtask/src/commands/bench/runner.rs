@@ -1,5 +1,6 @@
 //! A running firmware that times one call of a kernel: under the model, or under QEMU's cache plugin.
 
+use super::best_of_two;
 use crate::{
     compile::Unit,
     files,
@@ -97,9 +98,8 @@ impl<'a> Runner<'a> {
             self.session.order(Order::Exec(request.into()))?;
             Ok(started.elapsed().as_secs_f64())
         };
-        // The first call has its code translated.
-        let overhead = time(1)?.min(time(1)?);
-        Ok(time(work + 1)? - overhead)
+        let overhead = best_of_two(|| time(1))?;
+        Ok(best_of_two(|| time(work + 1))? - overhead)
     }
 
     /// QEMU's peak resident memory, where the host has Linux's `/proc`.
