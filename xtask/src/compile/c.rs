@@ -41,6 +41,11 @@ static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/compile/support/incl
 const RUNTIME: &str =
     concat!(include_str!("support/string.c"), include_str!("support/heap.c"), include_str!("support/abi.c"));
 
+fn compilers_on_path() -> impl Iterator<Item = PathBuf> {
+    let native = cfg!(all(target_arch = "aarch64", target_os = "linux")).then_some("gcc");
+    COMPILERS.into_iter().chain(native).filter_map(|name| which::which(name).ok())
+}
+
 /// The compiler that BAREMETER_CC names, or the first on PATH that makes AArch64 code.
 pub fn c_compiler() -> Result<PathBuf> {
     if let Some(named) = env::var_os("BAREMETER_CC") {
@@ -48,9 +53,7 @@ pub fn c_compiler() -> Result<PathBuf> {
             which::which(&named).map_err(|_| bad!("BAREMETER_CC: {} is not a program", named.display()))?
         );
     }
-    let native = cfg!(all(target_arch = "aarch64", target_os = "linux")).then_some("gcc");
-    let found = COMPILERS.into_iter().chain(native).find_map(|name| which::which(name).ok());
-    found.ok_or_else(|| anyhow!("C, C++ and assembly with # directives need clang or an AArch64 gcc on PATH; on Debian, install clang or gcc-aarch64-linux-gnu"))
+    compilers_on_path().next().ok_or_else(|| anyhow!("C, C++ and assembly with # directives need clang or an AArch64 gcc on PATH; on Debian, install clang or gcc-aarch64-linux-gnu"))
 }
 
 /// Whether a line is for the preprocessor. The assembler would take it for a comment, and so
@@ -161,8 +164,9 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// The linker that comes with gcc.
+/// The linker that comes with gcc, also where clang does the compiling.
 pub fn linker() -> Option<PathBuf> {
-    let compiler = c_compiler().ok().filter(|program| !program.to_string_lossy().contains("clang"))?;
+    let mut compilers = c_compiler().ok().into_iter().chain(compilers_on_path());
+    let compiler = compilers.find(|program| !program.to_string_lossy().contains("clang"))?;
     which::which(output(Command::new(compiler).arg("-print-prog-name=ld")).ok()?).ok()
 }

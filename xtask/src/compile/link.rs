@@ -129,7 +129,9 @@ pub fn link(
         .and_then(Toolchain::linker)
         .or_else(|| which::which("ld.lld").ok())
         .or_else(c::linker);
-    let program = program.context("linking a kernel needs a Rust toolchain, ld.lld or an AArch64 gcc")?;
+    let program = program.context(
+        "linking a kernel needs a Rust toolchain, ld.lld or an AArch64 gcc; on Debian, install lld",
+    )?;
     let linker = Linker { program, folder: process::scratch()?, inputs, keep, keeps_debug_information };
     // Assembly needs no C compiler, so on its own it gets `memcpy` and the like from Rust.
     let is_assembly = inputs.iter().all(|input| input.kind == Kind::Assembly);
