@@ -33,6 +33,9 @@ const SWEEP_POINTS: u64 = 256;
 const SORTED_INTEGERS: u64 = 1_000_000;
 /// How many times the work the check of growth does.
 const GROWTH: u64 = 10;
+/// The cache plugin's loops go round this many times as often. Under it the firmware takes over a second
+/// to empty the caches, and the noise of that would drown a short loop.
+const PLUGIN_STRETCH: u64 = 5;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -113,7 +116,9 @@ impl<'a> Bench<'a> {
 
     fn time_loops(&self, simulator: Simulator, cpu: &str, loops: &[(&str, &str)]) -> Result<Vec<f64>> {
         let mut runner = Runner::new(simulator, cpu, &self.options.qemu, &self.loops)?;
-        loops.iter().map(|(function, _)| runner.seconds(function, self.options.iterations)).collect()
+        let stretch = if let Simulator::CachePlugin(_) = simulator { PLUGIN_STRETCH } else { 1 };
+        let work = stretch * self.options.iterations;
+        loops.iter().map(|(function, _)| Ok(runner.seconds(function, work)? / stretch as f64)).collect()
     }
 
     /// Some loops on one core, against QEMU's cache plugin.
@@ -190,8 +195,12 @@ pub fn run(options: &Options) -> Result<()> {
     for (index, (name, _)) in first.into_iter().enumerate() {
         let mut ratios: Vec<f64> = rounds.iter().filter_map(|round| round.0[index].1).collect();
         ratios.sort_by(f64::total_cmp);
-        let shown = [ratios.get(ratios.len() / 2), ratios.first(), ratios.last()];
-        let shown = shown.map(|ratio| ratio.map_or("not run".into(), |ratio| format!("{ratio:.1}")));
+        let shown = [ratios.get(ratios.len() / 2), ratios.first(), ratios.last()].map(|ratio| match ratio {
+            None => "not run".into(),
+            // Subtracting start-up has left less than nothing.
+            Some(..=0.0) => "too short".into(),
+            Some(ratio) => format!("{ratio:.1}"),
+        });
         table.push([name].into_iter().chain(shown).map(Into::into));
     }
     remarks.extend(
