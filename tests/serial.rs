@@ -147,6 +147,22 @@ fn the_firmwares_own_cleaning_gives_the_counts_of_the_models_shortcut() {
     }
 }
 
+/// A firmware from before the word `again` is played by one in which that word is spelt otherwise.
+#[test]
+fn a_sweep_goes_on_in_whole_lines_if_the_firmware_refuses_short_ones() {
+    let folder = Folder::new();
+    let mut image = folder.image();
+    while let Some(at) = image.windows(6).position(|bytes| bytes == b"again ") {
+        image[at] = b'?';
+    }
+    folder.write("Image", image);
+    let board = Board::running(folder.path("Image").to_str().unwrap(), intact(), intact());
+    let ran = board.run("sweep stores -p lines=1..3 --cache cold -e l1d_cache_refill --log log");
+    ran.ok().prints("L1D_CACHE_REFILL is 4\n");
+    assert_eq!(board.folder.read("log").matches("no command named again").count(), 1);
+    board.folder.run("check log").ok().prints("L1D_CACHE_REFILL is 4\n");
+}
+
 /// Drops the byte after the first `marker` that passes.
 fn lose_after(marker: &'static [u8]) -> Fault {
     let (mut seen, mut is_done) = (Vec::new(), false);
