@@ -34,8 +34,8 @@ pub fn power_on(folder: &Folder, options: &str) -> Running {
 }
 
 #[test]
-#[ignore = "needs u-boot-qemu"]
-fn a_board_is_flashed_over_serial_and_measured_twice_with_u_boot() {
+#[ignore = "needs u-boot-qemu, and is long"]
+fn a_board_is_flashed_over_serial_and_measured_twice_at_length_with_u_boot() {
     let folder = Folder::new();
     let _board = power_on(&folder, "-smp 2 -serial pty");
     let port = eventually("the pseudo-terminal", || {
@@ -112,8 +112,8 @@ fn both_the_image_and_a_flashed_card_boot_unattended_from_fat_with_u_boot() {
 }
 
 #[test]
-#[ignore = "needs u-boot-qemu and e2fsprogs"]
-fn a_card_boots_from_boot_on_ext4_with_u_boot_with_disk_tools() {
+#[ignore = "needs u-boot-qemu and e2fsprogs, and is long"]
+fn a_card_boots_from_boot_on_ext4_at_length_with_u_boot_with_disk_tools() {
     let folder = Folder::new();
     folder.write("card/boot/nixos/Image", "Linux");
     folder.write(
@@ -128,8 +128,8 @@ fn a_card_boots_from_boot_on_ext4_with_u_boot_with_disk_tools() {
 }
 
 #[test]
-#[ignore = "needs u-boot-qemu, e2fsprogs and u-boot-tools"]
-fn a_card_with_a_script_boots_even_if_fdt_addr_points_at_nothing_with_u_boot_with_disk_tools() {
+#[ignore = "needs u-boot-qemu, e2fsprogs and u-boot-tools, and is long"]
+fn a_card_with_a_script_boots_even_if_fdt_addr_points_at_nothing_at_length_with_u_boot_with_disk_tools() {
     let folder = Folder::new();
     folder.write("boot.cmd", "poweroff").write("card/boot/armbianEnv.txt", "verbosity=1\n");
     tool(&folder, "mkimage", "-C none -A arm -T script -d boot.cmd card/boot/boot.scr");

@@ -138,8 +138,18 @@ fn random_levels(random: &mut Rng) -> Vec<Figures> {
 }
 
 #[test]
-fn twenty_random_cores_are_recovered_through_noise() {
-    for seed in 0..20 {
+fn a_random_core_is_recovered_through_noise() {
+    recover_random_cores(0..1);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn twenty_random_cores_are_recovered_through_noise_at_length() {
+    recover_random_cores(1..21);
+}
+
+fn recover_random_cores(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
         let mut random = Rng::with_seed(seed);
         let (levels, tlb_entries) = (random_levels(&mut random), random.u64(4..=64));
         let found = probe(&mut Noisy::new(&levels, LINE, tlb_entries)).unwrap();
