@@ -216,3 +216,30 @@ fn prfm_fills_the_cache_that_it_names_in_every_sample_with_qemu_10_with_qemu_11(
         assert_eq!((first(&results, events), &*notes(&results)), ([3, 2, 1], "[]"));
     }
 }
+
+/// With one core the model leaves the caches and the time out of the rehearsal, and with two it does not.
+#[test]
+fn the_rehearsal_leaves_nothing_behind_in_the_model() {
+    let folder = Folder::new();
+    // Loads and stores all over 4 MiB, and a branch that goes either way.
+    let kernel = ".global k\nk: mov x1, #3000; mov x2, #1
+        1: eor x2, x2, x2, lsl 13; eor x2, x2, x2, lsr 7; eor x2, x2, x2, lsl 17; and x3, x2, #(4 << 20) - 8
+        ldr x4, [x0, x3]; tbz x2, #40, 2f; str x2, [x0, x3]
+        2: subs x1, x1, #1; b.ne 1b; ret";
+    folder.write("k.S", kernel);
+    for options in ["", "--cpu cortex-a55 --el 0"] {
+        let line = format!("run k.S -e @l1d,@l2,@tlb,br_mis_pred,cycles {options}");
+        let results = folder.measure(&line);
+        assert!(counts(&results, "L1D_CACHE_REFILL").iter().all(|&refills| refills > 2500), "{results:#}");
+        assert_eq!(results["results"], folder.measure(&format!("{line} --smp 2"))["results"], "{line}");
+    }
+}
+
+#[test]
+fn a_kernel_that_waits_for_a_counter_gets_through_its_rehearsal() {
+    let kernel = ".global k\nk: mrs x1, pmevcntr0_el0; add x1, x1, #100
+        1: ldr x2, [x0]; mrs x2, pmevcntr0_el0; cmp x2, x1; b.lo 1b; ret";
+    let results =
+        Folder::new().write("k.S", kernel).measure("run k.S -e l1d_cache --cache cold --timeout 20");
+    assert_eq!(first(&results, ["L1D_CACHE"]), [100]);
+}

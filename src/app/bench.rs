@@ -8,6 +8,7 @@ use crate::hw::{
     group::{Seat, Stopped},
     kernel_space::{self, KernelSpace},
     keys::Watch,
+    shortcut,
     snapshot::{Snapshot, with_snapshot},
     window::{self, Call, Returned, Sweep},
 };
@@ -240,10 +241,12 @@ impl<'a, 'b> Bench<'a, 'b> {
     /// reached its end. If it did not, a real sample shows whether that was the kernel's own fault.
     pub fn rehearse(&mut self, counting: Counting) -> Result<bool, Failure> {
         self.snapshot_once(Snapshot::begin_rehearsal);
+        shortcut::set_rehearsing(true);
         let ending = self.run_first(self.call_for(Subject::Kernel, counting)).and_then(|call| {
             self.wait_for_others()?;
             self.enter(call)
         });
+        shortcut::set_rehearsing(false);
         let reached_its_end = match ending {
             // The rest of a group must be stopped, and that is for good.
             Err(stop) if self.seat.is_some() => return Err(stop),

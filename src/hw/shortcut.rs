@@ -1,7 +1,7 @@
 //! Asks the model, if there is one, for the shortcuts of `measure::shortcut`.
 
 use baremeter_firmware::{
-    measure::shortcut::{CLEAN_SPAN, PRINT},
+    measure::shortcut::{CLEAN_SPAN, PRINT, REHEARSE},
     platform::layout::Span,
     protocol::wire::entry::ModelSetup,
 };
@@ -33,6 +33,13 @@ fn is_granted(mut call: u64, [x5, x6, x7]: [u64; 3]) -> bool {
 /// Whether the model has cleaned the lines.
 pub(super) fn clean(Span { start, count, stride }: Span) -> bool {
     HAS_MODEL.load(Relaxed) && is_granted(CLEAN_SPAN, [start, count, stride])
+}
+
+/// Tells the model that a rehearsal begins or ends. A refusal only makes it slower.
+pub fn set_rehearsing(is_rehearsing: bool) {
+    if HAS_MODEL.load(Relaxed) {
+        is_granted(REHEARSE, [is_rehearsing.into(), 0, 0]);
+    }
 }
 
 /// Whether the model has printed the bytes.

@@ -91,6 +91,8 @@ pub struct CoreModel<'a> {
     next_look_for_overflow: u64,
     /// Each instruction is followed by itself.
     pub is_detailed: bool,
+    /// Nobody will read the counts, so data accesses stop short of the caches and nothing is detailed.
+    is_rehearsing: bool,
     /// L1I has been emptied since PMCR_EL0 was last written.
     is_warming_up: bool,
     /// Its clock says when it may run.
@@ -126,6 +128,7 @@ impl<'a> CoreModel<'a> {
             may_interrupt: false,
             next_look_for_overflow: 0,
             is_detailed: false,
+            is_rehearsing: false,
             is_warming_up: false,
             is_in_step: false,
             detail: None,
@@ -201,6 +204,9 @@ impl<'a> CoreModel<'a> {
 
     #[inline(always)]
     fn access_caches<const IS_STORE: bool>(&mut self, physical: u64, size: u64) {
+        if self.is_rehearsing {
+            return;
+        }
         if !self.caches.has_common_design {
             self.access_uncommon_caches::<IS_STORE>(physical, size)
         } else if self.caches.hit::<true, IS_STORE>(physical, size) {

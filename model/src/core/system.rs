@@ -77,7 +77,12 @@ impl CoreModel<'_> {
     /// its register; for a read of an ID register, the value that the executing core has.
     pub fn execute(&mut self, access: SystemAccess, mut value: u64, el: El) -> Result<u64, Refusal> {
         let SystemAccess { encoding, is_read, .. } = access;
-        match self.pmu.decode(encoding) {
+        let register = self.pmu.decode(encoding);
+        // A kernel that looks at the counters may be waiting for one of them to move.
+        if self.is_rehearsing && register.is_some_and(|register| !matches!(register, PmuRegister::Control)) {
+            self.set_rehearsing(false);
+        }
+        match register {
             Some(register) if el == El::User && !self.pmu.permits_user(register, is_read) => {
                 return Err(Refusal::Denied);
             }

@@ -12,13 +12,19 @@ impl<'a> CoreModel<'a> {
     pub(super) fn choose_what_to_watch(&mut self) {
         let places_need_detail = matches!(&self.config.attribute, Attribute::Everything(events) if events.iter().any(|&event| needs_detail(event)));
         // Our firmware empties the predictor before each sample's warm-up, so what it does until then is lost anyway.
-        let may_matter = !self.config.strict || self.is_warming_up || self.pmu.is_running();
+        let may_matter =
+            !self.is_rehearsing && (!self.config.strict || self.is_warming_up || self.pmu.is_running());
         self.is_detailed = self.is_in_step || places_need_detail || (may_matter && self.pmu.needs_detail());
         self.may_interrupt = self.config.interrupt_socket.is_some() && self.pmu.may_interrupt();
         self.is_watched = self.is_detailed || self.may_interrupt || self.ledger.places.is_some();
         if self.is_detailed {
             self.detail();
         }
+    }
+
+    pub fn set_rehearsing(&mut self, is_rehearsing: bool) {
+        self.is_rehearsing = is_rehearsing;
+        self.choose_what_to_watch();
     }
 
     /// From now on events are put down to these places. Returns those that had them.

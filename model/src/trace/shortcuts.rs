@@ -1,9 +1,9 @@
-//! Does at once what would be a slow loop for our firmware. Any other guest gets no shortcut, so the loops
-//! that silicon runs are tested under `emulate`.
+//! Spares our firmware its slow loops, and most of the cost of a rehearsal. Any other guest gets no shortcut,
+//! so the loops that silicon runs are tested under `emulate`.
 
 use super::Trace;
 use baremeter_firmware::{
-    measure::shortcut::{CLEAN_SPAN, PRINT, SWEEP_LEVEL},
+    measure::shortcut::{CLEAN_SPAN, PRINT, REHEARSE, SWEEP_LEVEL},
     platform::layout::{PAGE, Span},
 };
 
@@ -17,6 +17,8 @@ impl Trace<'_> {
         match call {
             CLEAN_SPAN if config.strict => self.core.clean_span(Span { start, count, stride }),
             SWEEP_LEVEL if config.strict => self.core.sweep_level(start),
+            // With more cores, the others could see which lines this one has taken.
+            REHEARSE if config.strict && config.cores == 1 => self.core.set_rehearsing(start != 0),
             PRINT if config.console_socket.is_some() && count <= MOST_PRINTED => {
                 let Some(bytes) = self.guest_bytes(start, count) else { return false };
                 self.machine.emulator.print(&bytes);

@@ -52,7 +52,7 @@ pub struct Options {
     qemu: QemuOptions,
 }
 
-/// The shorter of two times. The first try also warms the host up, as for a kernel its rehearsal does.
+/// The shorter of two times. The first try also warms the host up.
 fn best_of_two(mut seconds: impl FnMut() -> Result<f64>) -> Result<f64> {
     Ok(seconds()?.min(seconds()?))
 }
