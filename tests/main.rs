@@ -18,6 +18,7 @@ mod emulate;
 mod event_data;
 mod expectations;
 mod fuzz;
+mod golden;
 mod lab;
 mod layouts;
 mod library;
