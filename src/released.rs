@@ -3,6 +3,6 @@
 pub use crate::{
     measure::{metric, schedule, support},
     platform::{board, fault, geometry, layout, paging},
-    protocol::{command, editor, input, reading, request, upload, wire},
+    protocol::{command, editor, input, reading, request, wire},
 };
 pub use baremeter_pmu::{cpu, driver as pmu, event};

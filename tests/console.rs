@@ -60,10 +60,10 @@ fn a_narrow_counter_that_wraps_within_one_kernel_is_overflowed_until_written() {
         .chain([0xf100_0421, 0x54ff_fe21, 0xd65f_03c0])
         .flat_map(u32::to_le_bytes)
         .collect();
-    let upload = baremeter_firmware::upload::commands(&code, &[], 0).join("\n");
+    let upload = upload(&code);
     let exec = |laps: u64| format!("exec long@0 core=1 el=0 x1={laps}\ncat {CTR}\n");
     let script = format!(
-        "{upload}\n{}{}run stores core=1\ncat {CTR}\necho 5 > {CTR}\ncat {CTR}\n",
+        "{upload}{}{}run stores core=1\ncat {CTR}\necho 5 > {CTR}\ncat {CTR}\n",
         enable(CTR, "user", "instructions"),
         exec(0x1000_0001)
     );

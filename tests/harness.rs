@@ -218,6 +218,21 @@ pub fn enable(counter: &str, levels: &str, event: &str) -> String {
     words.map(|word| format!("echo {word} > {counter}ctl\n")).collect()
 }
 
+/// Console lines that upload this code.
+pub fn upload(code: &[u8]) -> String {
+    use baremeter_firmware::{
+        platform::layout::DATA,
+        protocol::{
+            order::Order,
+            transfer::{Shape, deflate, encode},
+            wire::CRC32,
+        },
+    };
+    let crc = CRC32.checksum(code);
+    let shape = Shape { code: code.len() as u64, data: 0, zeros: 0, heap: 0, data_address: DATA, crc };
+    format!("{}\n{}\n", Order::Reserve(shape), Order::Piece { offset: 0, text: encode(&deflate(code)) })
+}
+
 /// A running process's peak resident memory, from Linux's `/proc`.
 pub fn peak_memory_mib(process: impl std::fmt::Display) -> u64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();

@@ -85,10 +85,9 @@ fn the_table_and_every_change_of_mode_hold_on_stock_qemu() {
 fn el0_can_never_write_a_counter_and_the_console_goes_on() {
     // msr pmevcntr0_el0, x0; ret
     let code: Vec<u8> = [0xd51b_e800u32, 0xd65f_03c0].into_iter().flat_map(u32::to_le_bytes).collect();
-    let upload = baremeter_firmware::upload::commands(&code, &[], 0).join("\n");
+    let upload = upload(&code);
     for options in ["", "--no-model"] {
-        let script =
-            format!("echo 2 > {POLICY}\n{upload}\nexec w@0 el=0 core=1\nrdpmc /dev/core0001/ctr00\n");
+        let script = format!("echo 2 > {POLICY}\n{upload}exec w@0 el=0 core=1\nrdpmc /dev/core0001/ctr00\n");
         let ran = Folder::new()
             .pipe(script, &format!("console --smp 2 {options}"))
             .exits(2, "system register access denied");

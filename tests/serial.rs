@@ -40,9 +40,9 @@ fn pump(mut from: impl Read, fault: &mut Fault, mut to: impl FnMut(&[u8])) {
     }
 }
 
-/// Boots `image`, and returns the emulator with the two ends of its UART.
-fn boot(folder: &Folder, image: &str) -> (Running, ChildStdin, ChildStdout) {
-    let mut command = folder.command(&format!("emulate '{image}' --smp 2"));
+/// Boots the folder's Image, and returns the emulator with the two ends of its UART.
+fn boot(folder: &Folder) -> (Running, ChildStdin, ChildStdout) {
+    let mut command = folder.command("emulate Image --smp 2");
     command.env("TMPDIR", folder.path("")).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut emulator = command.spawn().unwrap();
     let (input, output) = (emulator.stdin.take().unwrap(), emulator.stdout.take().unwrap());
@@ -50,30 +50,10 @@ fn boot(folder: &Folder, image: &str) -> (Running, ChildStdin, ChildStdout) {
 }
 
 impl Board {
-    fn new(to_board: Fault, from_board: Fault) -> Self {
-        Self::running("Image", to_board, from_board)
-    }
-
-    /// On a pseudo-terminal, once it has reached its prompt.
-    fn on_a_terminal(mut to_board: Fault, mut from_board: Fault) -> Self {
-        let (folder, (port, board, host)) = (Folder::new(), terminal());
-        folder.image();
-        let (emulator, mut input, mut output) = boot(&folder, "Image");
-        let mut booting = Vec::new();
-        while !booting.ends_with(b"pmc% ") {
-            assert_eq!((&mut output).take(1).read_to_end(&mut booting).unwrap(), 1);
-        }
-        let reader = File::from(OwnedFd::from(board));
-        let mut writer = reader.try_clone().unwrap();
-        thread::spawn(move || pump(output, &mut from_board, |bytes| drop((&host, writer.write_all(bytes)))));
-        thread::spawn(move || pump(reader, &mut to_board, |bytes| drop(input.write_all(bytes))));
-        Self { folder, port, _emulator: emulator }
-    }
-
-    fn running(image: &str, mut to_board: Fault, mut from_board: Fault) -> Self {
+    fn new(mut to_board: Fault, mut from_board: Fault) -> Self {
         let folder = Folder::new();
         folder.image();
-        let (emulator, mut input, output) = boot(&folder, image);
+        let (emulator, mut input, output) = boot(&folder);
         let (listener, client) =
             (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(None::<TcpStream>)));
         let (port, current) = (format!("tcp:{}", listener.local_addr().unwrap()), client.clone());
@@ -89,6 +69,22 @@ impl Board {
                 pump(&connection, &mut to_board, |bytes| drop(input.write_all(bytes)));
             }
         });
+        Self { folder, port, _emulator: emulator }
+    }
+
+    /// On a pseudo-terminal, once it has reached its prompt.
+    fn on_a_terminal(mut to_board: Fault, mut from_board: Fault) -> Self {
+        let (folder, (port, board, host)) = (Folder::new(), terminal());
+        folder.image();
+        let (emulator, mut input, mut output) = boot(&folder);
+        let mut booting = Vec::new();
+        while !booting.ends_with(b"pmc% ") {
+            assert_eq!((&mut output).take(1).read_to_end(&mut booting).unwrap(), 1);
+        }
+        let reader = File::from(OwnedFd::from(board));
+        let mut writer = reader.try_clone().unwrap();
+        thread::spawn(move || pump(output, &mut from_board, |bytes| drop((&host, writer.write_all(bytes)))));
+        thread::spawn(move || pump(reader, &mut to_board, |bytes| drop(input.write_all(bytes))));
         Self { folder, port, _emulator: emulator }
     }
 
@@ -147,22 +143,6 @@ fn the_firmwares_own_cleaning_gives_the_counts_of_the_models_shortcut() {
     }
 }
 
-/// A firmware from before the word `again` is played by one in which that word is spelt otherwise.
-#[test]
-fn a_sweep_goes_on_in_whole_lines_if_the_firmware_refuses_short_ones() {
-    let folder = Folder::new();
-    let mut image = folder.image();
-    while let Some(at) = image.windows(6).position(|bytes| bytes == b"again ") {
-        image[at] = b'?';
-    }
-    folder.write("Image", image);
-    let board = Board::running(folder.path("Image").to_str().unwrap(), intact(), intact());
-    let ran = board.run("sweep stores -p lines=1..3 --cache cold -e l1d_cache_refill --log log");
-    ran.ok().prints("L1D_CACHE_REFILL is 4\n");
-    assert_eq!(board.folder.read("log").matches("no command named again").count(), 1);
-    board.folder.run("check log").ok().prints("L1D_CACHE_REFILL is 4\n");
-}
-
 /// Drops the byte after the first `marker` that passes.
 fn lose_after(marker: &'static [u8]) -> Fault {
     let (mut seen, mut is_done) = (Vec::new(), false);
@@ -215,7 +195,7 @@ fn ctrl_c_stops_the_kernel_and_leaves_the_board_ready() {
 fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost() {
     let folder = Folder::new();
     folder.image();
-    let (_emulator, mut input, mut output) = boot(&folder, "Image");
+    let (_emulator, mut input, mut output) = boot(&folder);
     let mut said = Vec::new();
     let mut read_until = |end: &[u8]| {
         while !said.ends_with(end) {
@@ -302,35 +282,23 @@ fn on_a_clean_line_an_upload_is_nearly_all_payload() {
 }
 
 #[test]
-#[ignore = "needs BAREMETER_OLD_IMAGE"]
-fn the_first_firmware_does_what_it_could_and_asks_to_be_flashed_for_the_rest_with_old_image() {
-    let board = Board::running(&needed("BAREMETER_OLD_IMAGE"), intact(), intact());
-    board.run("run stores -e L1-dcache-load-misses:u --log log").ok().prints("L1D_CACHE_REFILL is 11 ");
-    board
-        .run("sweep --asm 'ldr x1, [x0]; nop' -p x2=1,2 -e instructions")
-        .exits(0, "flash it again if")
-        .prints("INST_RETIRED is 2\n");
-    board.run("doctor").ok();
-    board.run("events l1d").ok();
-    let console = board
-        .folder
-        .pipe("echo error: x\ncat /dev/core0000/ctr00\nfrob\n", &format!("console --port {}", board.port));
-    console.exits(2, "no command named frob").prints("error: x\n0x0000000000000000\n");
-    board.folder.write("k.S", ".global f, g\nf: g: ret").write("big.S", ".global f\nf: ret\n.skip 2 << 20");
-    for line in [
-        "k.S --setup g",
-        "k.S -p x0=src",
-        "k.S --returns 0",
-        "stores --warmup 2",
-        "stores -e {r3,r4}",
-        "big.S",
-        "stores --together",
-        "stores --core 0,1",
-        "sharing",
-    ] {
-        board.run(&format!("run {line}")).exits(3, "flash it again with");
+fn a_board_with_another_version_is_told_to_be_flashed_again() {
+    // What the two earlier releases answer to `version`.
+    for answer in ["error: no command named version", "baremeter 0.1.1 link 1"] {
+        let (name, mut board, _host) = terminal();
+        thread::spawn(move || {
+            let mut key = [0];
+            while board.read_exact(&mut key).is_ok() {
+                let reply = match key {
+                    [b'\r'] => format!("\r\n{answer}\r\npmc% "),
+                    [0x03] => "\r\npmc% ".into(),
+                    [other] => char::from(other).into(),
+                };
+                board.write_all(reply.as_bytes()).ok();
+            }
+        });
+        run(&format!("run --port {name}")).exits(3, "flash it again");
     }
-    board.run("run stores").ok();
 }
 
 /// A pseudo-terminal's name, and the end that plays the board.

@@ -355,11 +355,11 @@ impl<'a, 'b> Bench<'a, 'b> {
 
     fn blame(&self, fault: Fault) -> Failure {
         let name = self.plan.request.program.name();
-        let place =
-            match fault.pc().checked_sub(self.kernel.entry()).filter(|&offset| offset < layout::MAX_UPLOAD) {
-                Some(offset) => format!("{name}+{offset:#x}"),
-                None => name.into(),
-            };
+        let offset = fault.pc().checked_sub(self.kernel.entry());
+        let place = match offset.filter(|_| fault.pc() < layout::STACK.start) {
+            Some(offset) => format!("{name}+{offset:#x}"),
+            None => name.into(),
+        };
         Failure::Fault { fault, place }
     }
 

@@ -99,7 +99,7 @@ impl Shell {
             Order::Run(plan) => self.run(&[plan])?,
             Order::Exec(plan) => self.exec(&plan)?,
             Order::Reserve(shape) => self.uploads.reserve(space, shape)?,
-            Order::Piece { offset, text } => self.uploads.piece(space, Some(offset), &text)?,
+            Order::Piece { offset, text } => self.uploads.piece(space, offset, &text)?,
             Order::Stream => self.uploads.stream(space, self.system.dispatcher.clock)?,
             Order::Fetch { offset } => self.uploads.fetch(space, offset)?,
             Order::Basic(command) => self.execute_basic(command)?,
@@ -108,7 +108,7 @@ impl Shell {
     }
 
     fn execute_basic(&mut self, command: Command) -> Result<(), BadInput> {
-        let Self { system, files, uploads, .. } = self;
+        let Self { system, files, .. } = self;
         match command {
             Command::Nothing => {}
             Command::Help => print_help(),
@@ -139,8 +139,6 @@ impl Shell {
             }
             Command::Begin => self.log = Some(Log::begin(system)),
             Command::End => self.log.take().ok_or_else(|| bad!("end needs a begin before it"))?.end(),
-            Command::Load(manifest) => uploads.reserve(&mut system.resources.space, manifest.shape()?)?,
-            Command::Put(text) => uploads.piece(&mut system.resources.space, None, &text)?,
             Command::Reboot => system.psci.reset().map_err(|error| bad!("cannot reboot: {error}"))?,
             Command::Exit => {
                 exit::leave_emulator(0);

@@ -53,14 +53,9 @@ impl Uploads {
         }
     }
 
-    /// Base64 for this offset, or else for the next.
-    pub fn piece(
-        &mut self,
-        space: &mut KernelSpace,
-        offset: Option<u32>,
-        text: &str,
-    ) -> Result<(), BadInput> {
-        self.0.add(offset.unwrap_or(self.0.taken()), &decode(text)?, space.upload_buffers().1)?;
+    /// Takes the bytes that `text` has in Base64.
+    pub fn piece(&mut self, space: &mut KernelSpace, offset: u32, text: &str) -> Result<(), BadInput> {
+        self.0.add(offset, &decode(text)?, space.upload_buffers().1)?;
         self.publish_if_whole(space);
         Ok(())
     }

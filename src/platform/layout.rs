@@ -25,10 +25,6 @@ pub const GENERATED: u64 = 0x0810_0000;
 pub const CODE: u64 = 0x1000_0000;
 /// Its variables.
 pub const DATA: u64 = 0x1020_0000;
-/// The most that a user's code and data may take together.
-pub const MAX_KERNEL: u64 = 1 << 20;
-/// [`MAX_KERNEL`], and a page for what the host adds.
-pub const MAX_UPLOAD: u64 = MAX_KERNEL + PAGE;
 
 /// The kernels' stack ends at the end of a chunk, so its top line is in the last set of any
 /// cache, away from sets 0 to 63 where the suite's stores land.

@@ -5,7 +5,6 @@ use crate::{
     protocol::{
         input::{BadInput, first_word, number},
         request::{Program, Request},
-        upload::Manifest,
     },
 };
 use alloc::{string::String, vec::Vec};
@@ -40,9 +39,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("doctor", "each core's known-answer checks"),
     ("begin", "start a log that spans several commands"),
     ("end", "end it"),
-    ("load CODE DATA ZEROS CRC", "start an upload of a kernel"),
-    ("put BASE64", "send its next bytes"),
-    ("reserve SIZES...", "start an upload of any size; docs/link.md has the details"),
+    ("reserve SIZES...", "start an upload of a kernel; docs/link.md has the details"),
     ("piece OFFSET BASE64", "send its bytes at that offset"),
     ("stream", "send them as binary frames"),
     ("fetch OFFSET", "take them from the initrd"),
@@ -68,8 +65,6 @@ pub enum Command {
     Doctor,
     Begin,
     End,
-    Load(Manifest),
-    Put(String),
     Reboot,
     Exit,
 }
@@ -146,13 +141,6 @@ impl Command {
             ["doctor"] => Self::Doctor,
             ["begin"] => Self::Begin,
             ["end"] => Self::End,
-            ["load", code, data, zeros, crc] => Self::Load(Manifest {
-                code: number(code)?,
-                data: number(data)?,
-                zeros: number(zeros)?,
-                crc: number(crc)?,
-            }),
-            ["put", bytes] => Self::Put(bytes.into()),
             ["reboot"] => Self::Reboot,
             ["exit"] => Self::Exit,
             [verb, ..] => {
@@ -197,7 +185,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_line_gives_a_command_or_a_one_line_error(line in "(run|exec|echo|load|stores|lines|core|events|[ =@:,'>éK0-9]){0,14}") {
+        fn any_line_gives_a_command_or_a_one_line_error(line in "(run|exec|echo|ls|stores|lines|core|events|[ =@:,'>éK0-9]){0,14}") {
             let error = Command::parse(&line).err();
             prop_assert!(error.is_none_or(|error| !error.0.is_empty() && !error.0.contains('\n')));
         }

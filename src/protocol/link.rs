@@ -8,8 +8,9 @@
 use super::wire::CRC32;
 use alloc::{format, string::String, vec::Vec};
 
-/// What `version` reports. Version 0.1.0 of the firmware has no such command, and no seals.
-pub const VERSION: u32 = 1;
+/// What `version` reports. It goes up whenever the host needs something new of the firmware, and the
+/// host refuses a board with any other.
+pub const VERSION: u32 = 2;
 
 pub const SEAL: u8 = 0x02;
 pub const RECEIPT: u8 = 0x17;

@@ -21,5 +21,4 @@ pub mod request;
 pub mod ring;
 #[doc(hidden)]
 pub mod transfer;
-pub mod upload;
 pub mod wire;

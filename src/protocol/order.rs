@@ -101,10 +101,6 @@ fn write_command(command: &Command, f: &mut fmt::Formatter) -> fmt::Result {
         Command::Doctor => f.write_str("doctor"),
         Command::Begin => f.write_str("begin"),
         Command::End => f.write_str("end"),
-        Command::Load(sizes) => {
-            write!(f, "load {} {} {} {:#x}", sizes.code, sizes.data, sizes.zeros, sizes.crc)
-        }
-        Command::Put(text) => write!(f, "put {}", Quoted(text)),
         Command::Reboot => f.write_str("reboot"),
         Command::Exit => f.write_str("exit"),
     }
@@ -139,7 +135,7 @@ mod tests {
 
     const WORD: &str = "(stores|f@64|lines=3|x0=1|el=0|core=all|core=2,0|together|x1=rank|\\+|warmup=2|setup=g@4|events=\\{r1,r2\\}|/dev/x|'a b'|\"'\"|>|é|[0-9]{1,3})";
     const VERB: &str =
-        "(run|exec|echo|ls|cat|bind|mmap|rdpmc|events|load|put|reserve|piece|stream|fetch|version|% run)";
+        "(run|exec|echo|ls|cat|bind|mmap|rdpmc|events|reserve|piece|stream|fetch|version|% run)";
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 6000, ..crate::seeded() })]

@@ -3,8 +3,8 @@
 //! Over a UART the bytes are deflated, and go in binary [`frame`]s or, more slowly, in console lines.
 //! Each says where in the deflated stream it belongs, so sending one twice does no harm.
 
-use super::{input::BadInput, upload::Manifest, wire::CRC32};
-use crate::platform::layout::{CHUNK, CODE, DATA, STACK};
+use super::{input::BadInput, wire::CRC32};
+use crate::platform::layout::{CHUNK, CODE, STACK};
 use alloc::{boxed::Box, string::String, vec::Vec};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use miniz_oxide::inflate::{
@@ -33,12 +33,6 @@ pub struct Shape {
     pub data_address: u64,
     /// The CRC-32 of the bytes that are sent: the code and the data.
     pub crc: u32,
-}
-
-impl From<Manifest> for Shape {
-    fn from(Manifest { code, data, zeros, crc }: Manifest) -> Self {
-        Self { code: code as u64, data: data as u64, zeros: zeros as u64, heap: 0, data_address: DATA, crc }
-    }
 }
 
 impl Shape {
@@ -131,7 +125,7 @@ impl Intake {
             new => new.unwrap_or_default(),
         };
         let State::Arriving { shape, inflater, written } = &mut self.state else {
-            return Err(bad!("an upload's bytes need a load before them"));
+            return Err(bad!("an upload's bytes need a reserve before them"));
         };
         let (status, _, added) = decompress(inflater, piece, buffer, *written, FLAGS);
         (*written, self.taken) = (*written + added, self.taken.saturating_add(piece.len() as u32));
@@ -217,6 +211,7 @@ pub mod frame {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::platform::layout::DATA;
     use proptest::{prelude::*, sample::Index};
 
     fn shape(bytes: &[u8]) -> Shape {

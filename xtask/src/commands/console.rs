@@ -44,9 +44,6 @@ pub fn run(options: &Options) -> Result<Outcome> {
     let needs = Needs { counts_harness: true, ..Needs::cores(4) };
     let mut session = Session::open(&options.target, needs, options.log.as_deref())?;
     session.link.transcript.keep()?;
-    if session.is_old_firmware {
-        tell!("note: the board runs baremeter 0.1.0, whose replies have no checksum; flash it again for one");
-    }
     let (mut input, mut outcome) = (io::stdin().lock(), Outcome::Passed);
     let is_interactive = input.is_terminal();
     if is_interactive {
@@ -74,7 +71,7 @@ pub fn run(options: &Options) -> Result<Outcome> {
             };
             match reply {
                 Ok(reply) => files::print(reply)?,
-                Err(refusal @ (Error::Refused(_) | Error::OldFirmware(_))) => {
+                Err(refusal @ Error::Refused(_)) => {
                     tell!("{ERROR}{refusal}");
                     outcome = Outcome::Refused;
                 }

@@ -149,7 +149,6 @@ impl MeasureOptions {
         self.results.style.check_divisor(given)?;
         let mut units: Vec<Rc<Unit>> = jobs.iter().filter_map(|job| job.unit.clone()).collect();
         units.dedup_by(|a, b| Rc::ptr_eq(a, b));
-        let has_uploads = !units.is_empty();
         let cores = if self.together {
             cores_for(&jobs[0].plan.cores())
         } else {
@@ -157,14 +156,6 @@ impl MeasureOptions {
         };
         let needs = Needs { units, attribution, ..Needs::cores(cores) };
         let mut session = Session::open(&self.target, needs, self.log.as_deref())?;
-        if session.is_old_firmware && self.returns.is_some() {
-            return Err(Error::OldFirmware("say what a kernel returns").into());
-        }
-        if session.is_old_firmware && has_uploads {
-            tell!(
-                "warning: the board runs baremeter 0.1.0, whose samples see what earlier ones wrote; flash it again if a kernel changes its input"
-            );
-        }
         measure(&mut session, jobs)
     }
 

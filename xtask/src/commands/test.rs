@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 /// Each mark in a test's name, whether it is met, and what would meet it.
-fn needs() -> [(&'static str, bool, &'static str); 14] {
+fn needs() -> [(&'static str, bool, &'static str); 13] {
     let is_set = |name| env::var_os(name).is_some();
     let u_boot = env::var_os("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
     [
@@ -47,11 +47,6 @@ fn needs() -> [(&'static str, bool, &'static str); 14] {
         ),
         ("_with_qemu_10", is_set("BAREMETER_QEMU_10"), "BAREMETER_QEMU_10 naming a QEMU 10"),
         ("_with_qemu_11", is_set("BAREMETER_QEMU_11"), "BAREMETER_QEMU_11 naming a QEMU 11.1"),
-        (
-            "_with_old_image",
-            is_set("BAREMETER_OLD_IMAGE"),
-            "BAREMETER_OLD_IMAGE naming the Image of version 0.1.0",
-        ),
         (
             "_with_gnu_libraries",
             which::which("aarch64-linux-gnu-g++").is_ok(),

@@ -77,14 +77,6 @@ pub fn sealed(received: &[u8], seal: &str) -> Answer {
     verified().or_else(|| mishap(received)).unwrap_or(Answer::Damaged)
 }
 
-/// The answer to a line with no seal, going by its prose. Only firmware 0.1.0 needs this.
-pub fn unsealed(received: &[u8]) -> Answer {
-    mishap(received).unwrap_or_else(|| {
-        let reply = text(after_echo(received.strip_suffix(PROMPT.as_bytes()).unwrap_or(received)));
-        if reply.starts_with(ERROR) { refusal(&reply) } else { Answer::Done(reply) }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

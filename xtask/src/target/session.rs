@@ -20,8 +20,6 @@ use baremeter_firmware::{
         input::BadInput,
         link::{self, HEARTBEAT},
         order::Order,
-        placement::CoreList,
-        request::Program,
     },
 };
 use std::{
@@ -35,8 +33,6 @@ const SILENCE: Duration = Duration::from_secs(5);
 const BOOT_PAUSE: Duration = Duration::from_millis(2500);
 pub(super) const MOMENT: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 4;
-/// The longest line that firmware 0.1.0 takes.
-const OLD_MAX_LINE: usize = 1024;
 
 /// Why we did not wait for an answer.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -66,8 +62,10 @@ pub enum Error {
     Damaged,
     #[error("the line loses or changes characters: a command did not arrive whole in {ATTEMPTS} tries")]
     Garbled,
-    #[error("the board runs baremeter 0.1.0, which cannot {0}; flash it again with `baremeter flash`")]
-    OldFirmware(&'static str),
+    #[error(
+        "the board runs another version of baremeter than this one; flash it again with `baremeter flash`"
+    )]
+    OtherVersion,
     #[error(transparent)]
     Link(#[from] anyhow::Error),
 }
@@ -75,34 +73,10 @@ pub enum Error {
 pub struct Session {
     pub link: Link,
     pub(super) timeout: Duration,
-    /// It runs version 0.1.0, which knows no seals and only a `Command`.
-    pub is_old_firmware: bool,
     /// What QEMU was started with, if it is ours to start again.
     pub(super) qemu: Option<(TargetOptions, Needs)>,
-    /// What the firmware is sure to remember; `None` once it has refused an `again`.
-    last_run: Option<LastRun>,
-}
-
-/// What firmware 0.1.0 would lack for this order.
-fn missing_from_old_firmware(order: &Order) -> Option<&'static str> {
-    let (Order::Run(plan) | Order::Exec(plan)) = order else { return None };
-    let uses = [
-        (plan.ring.is_some(), "probe"),
-        (plan.setup.is_some(), "call a set-up function"),
-        (plan.constructors.is_some(), "run constructors"),
-        (plan.warmup != 1, "vary the warm-up"),
-        (!plan.named.is_empty(), "find those events by their names"),
-        (!plan.sets.is_empty(), "keep events in one pass"),
-        (plan.is_together, "run cores together"),
-        (matches!(plan.cores(), CoreList::These(cores) if cores.len() > 1), "take a list of cores"),
-        (!plan.by_rank.is_empty(), "give a core its rank"),
-        (
-            matches!(plan.request.program, Program::BuiltIn(kernel) if kernel.needs_company()),
-            "run that kernel",
-        ),
-        (plan.request.parameters.iter().any(|given| given.0 == "x0"), "set x0"),
-    ];
-    uses.into_iter().find_map(|(is_used, what)| is_used.then_some(what))
+    /// What the firmware is sure to remember.
+    last_run: LastRun,
 }
 
 impl Session {
@@ -126,7 +100,7 @@ impl Session {
     }
 
     fn new(link: Link, timeout: Duration) -> Self {
-        Self { link, timeout, is_old_firmware: false, qemu: None, last_run: Some(LastRun::default()) }
+        Self { link, timeout, qemu: None, last_run: LastRun::default() }
     }
 
     /// Waits for a firmware that is starting to reach its prompt.
@@ -146,26 +120,28 @@ impl Session {
 
     /// What the target said is the evidence for any error but the user's own.
     fn keep_log_of(&mut self, error: Error) -> Error {
-        if !matches!(error, Error::Refused(_) | Error::OldFirmware(_)) {
+        if !matches!(error, Error::Refused(_) | Error::OtherVersion) {
             self.link.transcript.keep().ok();
         }
         error
     }
 
+    /// Refuses a firmware whose link is not this program's. The question has no seal, so that any version
+    /// reads it, and is asked again in case the line has damaged the answer.
     fn ask_version(&mut self) -> Result<(), Error> {
-        let current = format!(" link {}", link::VERSION);
+        let ours = format!(" link {}", link::VERSION);
         for _ in 0..ATTEMPTS {
             self.link.transcript.is_paused = true;
-            let answer = self.exchange(&Order::Version.to_string(), false);
+            let received = self.enter(&Order::Version.to_string()).and_then(|()| self.receive(None));
             self.link.transcript.is_paused = false;
-            self.is_old_firmware = match answer? {
-                Answer::Done(reply) if reply.trim_end().ends_with(&current) => false,
-                Answer::Refused(why) if why.starts_with("no command named version") => true,
-                _ => continue,
-            };
-            return Ok(());
+            if String::from_utf8_lossy(&received?)
+                .lines()
+                .any(|line| line.trim_end_matches(['\r', '\0']).ends_with(&ours))
+            {
+                return Ok(());
+            }
         }
-        Err(anyhow!("the firmware's version cannot be read, or is later than this program's").into())
+        Err(Error::OtherVersion)
     }
 
     /// Gets a fresh prompt from a board in any state, and drops what it had said before.
@@ -278,25 +254,21 @@ impl Session {
         Err(Error::Garbled)
     }
 
-    fn exchange(&mut self, line: &str, is_sealed: bool) -> Result<Answer, Error> {
-        let seal = if is_sealed { link::seal(line) } else { String::new() };
+    fn exchange(&mut self, line: &str) -> Result<Answer, Error> {
+        let seal = link::seal(line);
         self.enter(&format!("{line}{seal}"))?;
-        let received = self.receive(is_sealed.then_some(&seal))?;
-        Ok(if is_sealed { answer::sealed(&received, &seal) } else { answer::unsealed(&received) })
+        Ok(answer::sealed(&self.receive(Some(&seal))?, &seal))
     }
 
     fn reply_to(&mut self, line: &str) -> Result<String, Error> {
         if line.len() > MAX_LINE {
             return Err(Error::Refused(bad!("the line is longer than {MAX_LINE} bytes")));
         }
-        if self.is_old_firmware && line.len() > OLD_MAX_LINE {
-            return Err(Error::OldFirmware("take so long a command"));
-        }
         if line.contains(char::is_control) {
             return Err(Error::Refused(bad!("the line has a control character")));
         }
         for _ in 0..ATTEMPTS {
-            return match self.exchange(line, !self.is_old_firmware)? {
+            return match self.exchange(line)? {
                 Answer::Garbled => continue,
                 Answer::Done(reply) => Ok(reply),
                 Answer::Refused(why) => Err(Error::Refused(BadInput(why))),
@@ -308,16 +280,12 @@ impl Session {
         Err(Error::Garbled)
     }
 
-    /// Types only what has changed since the last `run`, if the firmware takes that.
+    /// Types only what has changed since the last `run`.
     fn reply_to_run(&mut self, line: &str) -> Result<String, Error> {
-        let Some(mut last) = self.last_run.take() else { return self.reply_to(line) };
-        let reply = match last.shorten(line).map(|short| self.reply_to(&short)) {
-            Some(Err(Error::Refused(_))) => return self.reply_to(line),
-            Some(reply) => reply?,
-            None => self.reply_to(line)?,
-        };
-        last.note(line);
-        self.last_run = Some(last);
+        // After an error we cannot tell what the firmware remembers, so nothing is kept until it has answered.
+        let short = std::mem::take(&mut self.last_run).shorten(line);
+        let reply = self.reply_to(short.as_deref().unwrap_or(line))?;
+        self.last_run.note(line);
         Ok(reply)
     }
 
@@ -329,21 +297,13 @@ impl Session {
 
     /// Sends a line as it is. `order` is what it means, if it means anything.
     pub fn send_line(&mut self, line: &str, order: Option<&Order>) -> Result<String, Error> {
-        if let Some(what) = order.filter(|_| self.is_old_firmware).and_then(missing_from_old_firmware) {
-            return Err(Error::OldFirmware(what));
-        }
         let was_paused = self.link.transcript.is_paused;
-        self.link.transcript.is_paused |=
-            matches!(order, Some(Order::Piece { .. } | Order::Basic(Command::Put(_))));
+        self.link.transcript.is_paused |= matches!(order, Some(Order::Piece { .. }));
         let reply = match order {
             Some(Order::Basic(Command::Reboot)) => self.reboot(line).map(|()| String::new()),
-            // Its prose may be anything, and the old firmware marks it in no way.
-            Some(Order::Basic(Command::Echo { text, file: None })) if self.is_old_firmware => {
-                Ok(format!("{text}\n"))
-            }
-            Some(Order::Run(_)) if !self.is_old_firmware => self.reply_to_run(line),
+            Some(Order::Run(_)) => self.reply_to_run(line),
             _ => {
-                self.last_run = self.last_run.take().map(|_| LastRun::default());
+                self.last_run = LastRun::default();
                 self.reply_to(line)
             }
         };

@@ -6,14 +6,9 @@
 use super::{Error, Session, answer::is_at_prompt, session::MOMENT};
 use crate::{compile::Unit, report::progress};
 use anyhow::anyhow;
-use baremeter_firmware::{
-    platform::layout::DATA,
-    protocol::{
-        command::Command,
-        order::Order,
-        transfer::{PIECE, deflate, encode, frame},
-        upload::Manifest,
-    },
+use baremeter_firmware::protocol::{
+    order::Order,
+    transfer::{PIECE, deflate, encode, frame},
 };
 use indicatif::ProgressBar;
 use std::time::Duration;
@@ -63,8 +58,7 @@ impl Session {
     /// Nothing of the code goes into the log.
     pub fn upload(&mut self, unit: &Unit) -> Result<(), Error> {
         self.link.transcript.is_paused = true;
-        let outcome =
-            if self.is_old_firmware { self.upload_to_old_firmware(unit) } else { self.upload_any_way(unit) };
+        let outcome = self.upload_any_way(unit);
         self.link.transcript.is_paused = false;
         // Whatever is refused here is no mistake of the user's.
         outcome.map_err(|error| if let Error::Refused(why) = error { anyhow!("{why}").into() } else { error })
@@ -144,27 +138,6 @@ impl Session {
                 (_, Err(error)) => return Err(error),
             }
             bar.set_position(sent as u64);
-        }
-        Ok(())
-    }
-
-    fn upload_to_old_firmware(&mut self, unit: &Unit) -> Result<(), Error> {
-        let shape = unit.shape;
-        let manifest = Manifest {
-            code: shape.code as usize,
-            data: shape.data as usize,
-            zeros: shape.zeros as usize,
-            crc: shape.crc,
-        };
-        if shape.heap > 0 || shape.data_address != DATA || manifest.shape().is_err() {
-            return Err(Error::OldFirmware("take a heap, or more than 1 MiB of code and data"));
-        }
-        self.order(Command::Load(manifest))?;
-        let deflated = deflate(&unit.bytes);
-        let bar = progress("Uploading", deflated.len());
-        for piece in deflated.chunks(PIECE) {
-            self.order(Command::Put(encode(piece)))?;
-            bar.inc(piece.len() as u64);
         }
         Ok(())
     }
