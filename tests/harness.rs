@@ -1,6 +1,9 @@
 //! Runs the program as a user does, in a folder of its own.
 
-use baremeter_setup::rust::{SOFT_FLOAT, Toolchain, rustc};
+use baremeter_setup::{
+    install::find_qemu,
+    rust::{SOFT_FLOAT, Toolchain, rustc},
+};
 use serde_json::Value;
 use std::{
     env, fs,
@@ -25,7 +28,9 @@ pub fn needed(variable: &str) -> String {
 }
 
 pub fn qemu() -> Command {
-    Command::new(env::var("BAREMETER_QEMU").unwrap_or("qemu-system-aarch64".into()))
+    Command::new(
+        env::var_os("BAREMETER_QEMU").map(PathBuf::from).or_else(find_qemu).expect("this test needs QEMU"),
+    )
 }
 
 /// Waits for something that is sure to come; the limit only keeps a broken test from hanging.

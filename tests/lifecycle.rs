@@ -106,51 +106,48 @@ fn a_qemu_that_cannot_load_the_plugin_names_the_way_out() {
     }
 }
 
-#[test]
-fn in_ci_a_missing_qemu_is_installed_and_doctor_only_says_how() {
-    let folder = Folder::new();
-    folder.image(); // So that nothing has to be built with the PATH below.
+/// A run in CI on a machine that has no QEMU, and only the programs in the folder's `bin`.
+fn without_qemu(folder: &Folder, line: &str) -> Ran {
+    folder.image(); // So that nothing has to be built with that PATH.
+    script(folder, "bin/sudo", "exec \"$@\"");
+    let mut command = folder.command(line);
+    command.env_remove("BAREMETER_QEMU").env("CI", "true");
+    command.env("PATH", folder.path("bin")).env("XDG_CACHE_HOME", folder.path("cache"));
+    command.output().unwrap().into()
+}
+
+/// A script that writes a program at `path` which starts the real QEMU.
+fn writing_qemu(path: &str) -> String {
     let real = which::which(qemu().get_program()).unwrap();
-    script(&folder, "bin/sudo", "exec \"$@\"");
-    script(
-        &folder,
-        "bin/apt-get",
-        &format!("[ $1 = update ] || /bin/ln -s '{}' bin/qemu-system-aarch64", real.display()),
-    );
-    let run = |line| {
-        Ran::from(
-            folder
-                .command(line)
-                .env_remove("BAREMETER_QEMU")
-                .env("PATH", folder.path("bin"))
-                .env("CI", "true")
-                .output()
-                .unwrap(),
-        )
-    };
-    run("doctor").exits(3, "apt-get install -y --no-install-recommends qemu-system-arm");
-    run("run stores").exits(0, "Installing QEMU").prints("L1D_CACHE_REFILL is 11");
+    format!("printf '#!/bin/sh\\nexec \"%s\" \"$@\"' '{}' >{path}; /bin/chmod +x {path}", real.display())
 }
 
 #[test]
-fn installing_qemu_names_the_package_that_apt_will_remove() {
+fn in_ci_a_missing_qemu_is_installed_and_doctor_only_says_how() {
     let folder = Folder::new();
-    folder.image();
-    let real = which::which(qemu().get_program()).unwrap();
-    script(&folder, "bin/sudo", "exec \"$@\"");
-    // As on a new machine, the plan is known only after the update.
-    let plan = "[ -e updated ] && echo 'Remv qemu-utils [1:10.0.2]'";
-    let install = format!("/bin/ln -s '{}' bin/qemu-system-aarch64", real.display());
-    script(
-        &folder,
-        "bin/apt-get",
-        &format!("case \"$*\" in update) : >updated;; *--simulate) {plan};; *) {install};; esac"),
-    );
-    let mut command = folder.command("run stores");
-    command.env_remove("BAREMETER_QEMU").env("PATH", folder.path("bin")).env("CI", "true");
-    Ran::from(command.output().unwrap())
-        .exits(0, "this removes qemu-utils 1:10.0.2")
-        .prints("L1D_CACHE_REFILL is 11");
+    let install = writing_qemu("bin/qemu-system-aarch64");
+    script(&folder, "bin/apt-get", &format!("case \"$*\" in update | *--simulate) ;; *) {install};; esac"));
+    without_qemu(&folder, "doctor").exits(3, "apt-get install -y --no-install-recommends qemu-system-arm");
+    without_qemu(&folder, "run stores").exits(0, "Installing QEMU").prints("L1D_CACHE_REFILL is 11");
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs XDG_CACHE_HOME")]
+fn a_qemu_that_would_remove_a_package_is_unpacked_instead() {
+    let folder = Folder::new();
+    // As on a new machine, apt has a plan only after the update.
+    let apt = "case \"$*\" in
+        update) : >updated ;;
+        *--simulate) [ -e updated ] && printf 'Remv qemu-utils [1:10.0.2]\\nInst qemu-system-arm (1:7.2)\\n' ;;
+        'download qemu-system-arm') : >qemu-system-arm.deb ;;
+        *) : >removed ;;
+        esac";
+    script(&folder, "bin/apt-get", apt);
+    let extract = writing_qemu("\"$3/usr/bin/qemu-system-aarch64\"");
+    script(&folder, "bin/dpkg-deb", &format!("/bin/mkdir -p \"$3/usr/bin\"; {extract}"));
+    without_qemu(&folder, "run stores").exits(0, "would remove qemu-utils").prints("L1D_CACHE_REFILL is 11");
+    assert!(!folder.path("removed").exists());
+    assert_eq!(without_qemu(&folder, "run stores").ok().err, "", "the second run finds it");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Installs what is missing, with leave: it asks on a terminal, goes ahead as root or in CI, and
-//! otherwise prints the command.
+//! otherwise prints the command. It never removes a package.
 
-use crate::{tell, tell_partly};
+use crate::{tell, tell_partly, unpack};
 use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
 use std::{
@@ -24,29 +24,19 @@ const QEMU_PACKAGES: &[(&str, &[&str])] = &[
     ("brew", &["install qemu"]),
 ];
 
-/// Gets leave to run `script`, which will remove the packages in `removed`.
-fn get_leave(what: &str, script: &str, removed: &[String]) -> Result<()> {
-    let cost = match removed {
-        [] => String::new(),
-        _ => format!(" (this removes {}, which cannot stay beside it)", removed.join(", ")),
-    };
+fn get_leave(what: &str, script: &str) -> Result<()> {
     let allowed = if io::stdin().is_terminal() && io::stderr().is_terminal() {
-        // Enter alone never agrees to losing something.
-        let choices = if removed.is_empty() { "Y/n" } else { "y/N" };
-        tell_partly(format_args!("{what} is missing. Run `{script}`{cost}? [{choices}] "));
+        tell_partly(format_args!("{what} is missing. Run `{script}`? [Y/n] "));
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)? > 0
-            && match answer.trim().to_lowercase().as_str() {
-                "" => removed.is_empty(),
-                word => matches!(word, "y" | "yes"),
-            }
+            && matches!(answer.trim().to_lowercase().as_str(), "" | "y" | "yes")
     } else {
         geteuid().is_root() || env::var("CI").is_ok_and(|value| !matches!(value.as_str(), "" | "0" | "false"))
     };
     if !allowed {
-        bail!("{what} is missing; install it with: {script}{cost}");
+        bail!("{what} is missing; install it with: {script}");
     }
-    tell!("Installing {what}: {script}{cost}");
+    tell!("Installing {what}: {script}");
     Ok(())
 }
 
@@ -58,15 +48,26 @@ fn run_script(what: &str, script: &str) -> Result<()> {
 
 /// Runs `script`, which is ours and never a user's text, to install `what`.
 pub fn with_leave(what: &str, script: &str) -> Result<()> {
-    get_leave(what, script, &[])?;
+    get_leave(what, script)?;
     run_script(what, script)
 }
 
-/// The packages that apt would remove to make room for QEMU. The other managers stop instead.
-fn removed_for_qemu() -> Vec<String> {
-    let plan = crate::output(Command::new("apt-get").args(APT_INSTALL.split(' ')).arg("--simulate"));
-    let removal = |line: &str| Some(line.strip_prefix("Remv ")?.replace(['[', ']'], "").trim().to_owned());
-    plan.unwrap_or_default().lines().filter_map(removal).collect()
+/// What apt would do to install QEMU.
+struct AptPlan {
+    added: Vec<String>,
+    removed: Vec<String>,
+}
+
+impl AptPlan {
+    fn simulate() -> Self {
+        let plan = crate::output(Command::new("apt-get").args(APT_INSTALL.split(' ')).arg("--simulate"));
+        let plan = plan.unwrap_or_default();
+        let packages = |action: &str| {
+            let lines = plan.lines().filter_map(|line| line.strip_prefix(action));
+            lines.filter_map(|line| line.split_whitespace().next()).map(String::from).collect()
+        };
+        Self { added: packages("Inst "), removed: packages("Remv ") }
+    }
 }
 
 /// The commands that install QEMU on this host.
@@ -84,26 +85,44 @@ pub fn qemu_command() -> Option<String> {
 fn install_qemu() -> Result<()> {
     let steps = qemu_steps()
         .with_context(|| format!("{QEMU} is missing; install QEMU 7.2 or later, or name one with --qemu"))?;
-    let mut agreed: Option<Vec<String>> = None;
     for (index, step) in steps.iter().enumerate() {
-        // Updating the package lists can change what has to go, and then we need leave again.
-        let removed = removed_for_qemu();
-        if agreed.as_ref().is_none_or(|agreed| removed.iter().any(|package| !agreed.contains(package))) {
-            get_leave("QEMU", &steps[index..].join(" && "), &removed)?;
-            agreed = Some(removed);
+        // Asked before each step, since apt may have no plan until its lists are updated. The other
+        // package managers stop where they would have to remove something.
+        let plan = AptPlan::simulate();
+        if !plan.removed.is_empty() && index > 0 {
+            return unpack_beside(&plan);
+        }
+        if !plan.removed.is_empty() && unpack_beside(&plan).is_ok() {
+            return Ok(()); // Otherwise apt's lists may be out of date.
+        }
+        if index == 0 {
+            get_leave("QEMU", &steps.join(" && "))?;
         }
         // Another run may have installed it while we asked.
-        if which::which(QEMU).is_err() {
+        if find_qemu().is_none() {
             run_script("QEMU", step)?;
         }
     }
     Ok(())
 }
 
-/// The QEMU on PATH, installed first if need be.
+fn unpack_beside(plan: &AptPlan) -> Result<()> {
+    tell!(
+        "Installing QEMU would remove {}, so it goes into your cache folder instead.",
+        plan.removed.join(", ")
+    );
+    unpack::qemu(&plan.added).context("could not unpack QEMU; name one with --qemu")
+}
+
+/// The QEMU on PATH, or else the one that has been unpacked.
+pub fn find_qemu() -> Option<PathBuf> {
+    which::which(QEMU).ok().or_else(|| unpack::launcher().ok().filter(|launcher| launcher.exists()))
+}
+
+/// The same, installed first if need be.
 pub fn qemu() -> Result<PathBuf> {
-    if which::which(QEMU).is_err() {
+    if find_qemu().is_none() {
         install_qemu()?;
     }
-    which::which(QEMU).with_context(|| format!("{QEMU} is not on PATH; name it with --qemu"))
+    find_qemu().with_context(|| format!("{QEMU} is not on PATH; name it with --qemu"))
 }

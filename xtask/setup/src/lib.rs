@@ -6,12 +6,14 @@
 pub mod install;
 pub mod parts;
 pub mod rust;
+mod unpack;
 
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, SectionFlags, elf};
 use std::{
     fmt,
     io::{self, Write},
+    path::PathBuf,
     process::Command,
 };
 
@@ -24,6 +26,11 @@ pub fn tell_partly(text: fmt::Arguments) {
 #[macro_export]
 macro_rules! tell {
     ($($text:tt)*) => { $crate::tell_partly(format_args!("{}\n", format_args!($($text)*))) };
+}
+
+/// Where we keep what takes long to build or to download.
+pub fn cache_folder() -> Result<PathBuf> {
+    Ok(dirs::cache_dir().context("there is no home folder to keep a cache in")?.join("baremeter"))
 }
 
 /// Runs a command to its end. Its output goes to standard error, since ours is for results.

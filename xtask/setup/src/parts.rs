@@ -60,15 +60,13 @@ pub fn build_for(host: Option<&str>, checkout: &Path, out: &Path) -> Result<()> 
         return Ok(());
     }
     let (started, target) = (SystemTime::now(), Toolchain::find()?.target(SOFT_FLOAT)?);
-    if !stamp.exists() {
-        tell!("Building the firmware and the modelled PMU.");
-    }
+    tell!("Building the firmware and the modelled PMU.");
     let (mut firmware, mut plugin) = (target.cargo("build", ERRATA), cargo());
     firmware.args(["--profile", "firmware", "--bins", "-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
     plugin.args(["build", "--profile", "plugin", "-p", "baremeter-plugin"]);
     plugin.args(host.into_iter().flat_map(|host| ["--target", host]));
     for command in [&mut firmware, &mut plugin] {
-        run(command.args(["--quiet", "--locked", "--target-dir"]).arg(out).current_dir(checkout))?;
+        run(command.args(["--locked", "--target-dir"]).arg(out).current_dir(checkout))?;
     }
     for (binary, name) in [("firmware", IMAGE), ("monitor", MONITOR)] {
         let elf = fs::read(out.join(SOFT_FLOAT).join("firmware").join(binary))?;

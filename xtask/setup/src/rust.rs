@@ -1,6 +1,6 @@
 //! Finds `core` for a bare-metal target: installed, added with rustup, or built from `rust-src`.
 
-use crate::{install, output, run, tell};
+use crate::{cache_folder, install, output, run, tell};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     env,
@@ -101,8 +101,7 @@ impl Toolchain {
         let checksum =
             || Ok(crc::Crc::<u64>::new(&crc::CRC_64_XZ).checksum(output(rustc().arg("-vV"))?.as_bytes()));
         let compiler = remembered(&COMPILER_CHECKSUM, checksum)?;
-        let cache = dirs::cache_dir().context("there is no home folder to keep `core` in")?;
-        Ok(Target { name, sysroot: cache.join(format!("baremeter/core-{compiler:016x}")) })
+        Ok(Target { name, sysroot: cache_folder()?.join(format!("core-{compiler:016x}")) })
     }
 
     /// The target, if it can be used without installing or building anything.
@@ -154,7 +153,7 @@ fn build_core(target: &Target) -> Result<()> {
     fs::write(at("Cargo.toml"), manifest)?;
     fs::write(at("lib.rs"), "#![no_std]\n")?;
     let mut build = cargo();
-    build.args(["build", "--quiet", "--release", "-Zbuild-std=core,alloc", "--target", target.name]);
+    build.args(["build", "--release", "-Zbuild-std=core,alloc", "--target", target.name]);
     build.arg("--manifest-path").arg(at("Cargo.toml")).arg("--target-dir").arg(at("target"));
     // Bitcode as well as machine code, since the firmware is linked with LTO and kernels are not.
     run(build.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes"))?;
