@@ -5,7 +5,11 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    process::Command,
+};
 
 #[test]
 fn a_run_that_is_refused_leaves_the_old_log() {
@@ -43,6 +47,9 @@ fn no_output_overwrites_an_input_a_source_or_another_output() {
         "run k.S --link tree --junit tree",
         "sweep chase -p size=4K,8K --plot n --log n",
         "check tree --write-expect n --junit n",
+        "emulate k.S --callgrind tree -- -initrd tree",
+        "emulate k.S --callgrind tree -- -drive if=none,file=./tree",
+        "run --qemu-arg=-initrd --qemu-arg=tree --log tree",
     ] {
         folder.run(line).exits(2, "would be overwritten");
     }
@@ -111,11 +118,52 @@ fn a_temporary_file_that_cannot_be_written_is_named() {
     // A limit on the size of files fails a write as a full disk does, and needs no mount.
     let folder = Folder::new();
     folder.image();
-    let mut limited = std::process::Command::new("sh");
+    let mut limited = Command::new("sh");
     limited
         .args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$0\" run", PROGRAM])
         .env("TMPDIR", folder.path(""));
     Ran::from(limited.output().unwrap())
         .exits(3, "TMPDIR")
         .exits(3, &folder.path("baremeter-").to_string_lossy());
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs prlimit")]
+fn a_full_disk_leaves_each_old_file_whole() {
+    let folder = Folder::new();
+    folder.image();
+    folder.write("suite.log", SUITE).write("empty", "");
+    // Only baremeter is limited, and only once it has written QEMU's own files.
+    let qemu = format!(
+        "#!/bin/sh\nprlimit --pid $PPID --fsize=100\nexec '{}' \"$@\"",
+        qemu().get_program().display()
+    );
+    fs::set_permissions(folder.write("qemu", qemu).path("qemu"), fs::Permissions::from_mode(0o755)).unwrap();
+    for (limit, line, output) in [
+        ("unlimited", "run --qemu ./qemu --log", "old"),
+        ("unlimited", "sweep chase -p size=4K,8K --qemu ./qemu --plot", "old"),
+        ("0", "check suite.log --junit", "old"),
+        ("0", "check suite.log --write-expect", "empty"),
+    ] {
+        let before = folder.write("old", "precious").read(output);
+        let mut limited = Command::new("sh");
+        limited.args([
+            "-c",
+            &format!("trap '' XFSZ; ulimit -f {limit}; exec \"$0\" {line} {output}"),
+            PROGRAM,
+        ]);
+        let ran = Ran::from(limited.current_dir(folder.path("")).output().unwrap());
+        assert!(ran.status != Some(0) && ran.err.contains(&format!("cannot write {output}")), "{ran:?}");
+        assert_eq!(folder.read(output), before, "{line}");
+    }
+    let names = fs::read_dir(folder.path("")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(names.filter(|name| name.as_encoded_bytes().starts_with(b".")).count(), 0);
+}
+
+#[test]
+fn a_new_log_takes_the_place_of_an_old_one_behind_a_link_even_after_a_fault() {
+    let folder = Folder::new();
+    symlink(folder.write("old", "stale").path("old"), folder.path("link")).unwrap();
+    folder.run("run --asm 'udf #0' --log link").exits(3, "undefined instruction");
+    assert!(folder.path("link").is_symlink() && folder.read("old").contains("fault esr="));
 }

@@ -9,9 +9,10 @@ use baremeter_firmware::{
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, fchown},
     path::{Component, Path, PathBuf},
 };
+use tempfile::NamedTempFile;
 
 pub fn cannot_read(path: &Path) -> impl Fn(io::Error) -> BadInput {
     move |error| bad!("cannot read {}: {error}", path.display())
@@ -45,9 +46,70 @@ pub fn create(path: &Path) -> Result<File, BadInput> {
         .map_err(cannot_write(path))
 }
 
-/// A signal waits until the file is whole.
+/// A new file beside the one that it is to replace. Until [`Self::commit`], a full disk costs nothing.
+pub struct Replacement {
+    file: NamedTempFile,
+    /// With links followed, so that a link stays a link.
+    pub target: PathBuf,
+}
+
+impl Replacement {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let folder = target.parent().unwrap_or(&target);
+        fs::create_dir_all(folder)?;
+        let file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+        if let Ok(old) = fs::metadata(&target) {
+            // FAT has neither to set.
+            file.as_file().set_permissions(old.permissions()).ok();
+            fchown(file.as_file(), Some(old.uid()), Some(old.gid())).ok();
+        }
+        Ok(Self { file, target })
+    }
+
+    /// `None` if the path is to be written directly: it is a device, a pipe, or a stream such as
+    /// `/dev/stdout`, or its folder takes no new file.
+    pub fn if_possible(path: &Path) -> io::Result<Option<Self>> {
+        let is_stream = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
+        if is_stream || (!path.is_file() && path.symlink_metadata().is_ok()) {
+            return Ok(None);
+        }
+        if path.exists() {
+            File::options().write(true).open(path)?; // A rename would replace a read-only file too.
+        }
+        match Self::of(path) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Writes all of its bytes. Some file systems report a full disk only when they are synchronised.
+    pub fn fill(&self, bytes: &[u8]) -> io::Result<()> {
+        self.file().write_all(bytes)?;
+        self.file().sync_all()
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        match self.file.persist(&self.target) {
+            // The old file is a mount point, as one that is lent to a container is.
+            Err(failed) if failed.error.kind() == io::ErrorKind::ResourceBusy => {
+                fs::copy(failed.file.path(), &self.target).map(drop)
+            }
+            other => Ok(other.map(drop)?),
+        }
+    }
+}
+
+/// Writes a file whole, or leaves the old one. A signal waits until then.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), BadInput> {
-    process::uninterrupted(|| create(path)?.write_all(bytes.as_ref()).map_err(cannot_write(path)))
+    process::uninterrupted(|| match Replacement::if_possible(path).map_err(cannot_write(path))? {
+        Some(new) => new.fill(bytes.as_ref()).and_then(|()| new.commit()).map_err(cannot_write(path)),
+        None => create(path)?.write_all(bytes.as_ref()).map_err(cannot_write(path)),
+    })
 }
 
 /// Refuses to replace a file that the user may have edited, unless it is empty.
@@ -88,12 +150,13 @@ fn identity(path: &Path) -> Option<Identity> {
 
 /// Refuses an output that would overwrite another, an input, or what looks like someone's source:
 /// an option whose file name was forgotten takes the next word, which is often a kernel.
-pub fn keep_apart(outputs: &[&Path], inputs: &[&Path]) -> Result<(), BadInput> {
+pub fn keep_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<(), BadInput> {
     const SOURCES: [&str; 13] =
         ["a", "c", "c++", "cc", "cpp", "cxx", "dtb", "h", "hpp", "o", "rs", "s", "toml"];
     for (index, output) in outputs.iter().enumerate() {
         let (Some(own), name) = (identity(output), output.display()) else { continue };
-        if outputs[..index].iter().chain(inputs).any(|other| identity(other).as_ref() == Some(&own)) {
+        let mut others = outputs[..index].iter().copied().chain(inputs.iter().map(PathBuf::as_path));
+        if others.any(|other| identity(other).as_ref() == Some(&own)) {
             return Err(bad!("{name} would be overwritten; give the output another name"));
         }
         if output.exists()

@@ -21,9 +21,11 @@ use tempfile::TempDir;
 struct Owned {
     scratch: Option<TempDir>,
     children: Vec<Weak<Mutex<process::Child>>>,
+    last_steps: Vec<Box<dyn FnOnce() + Send>>,
 }
 
-static OWNED: Mutex<Owned> = Mutex::new(Owned { scratch: None, children: Vec::new() });
+static OWNED: Mutex<Owned> =
+    Mutex::new(Owned { scratch: None, children: Vec::new(), last_steps: Vec::new() });
 static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
 static IS_KERNEL_RUNNING: AtomicBool = AtomicBool::new(false);
 
@@ -59,6 +61,9 @@ impl Owned {
             .drain(..)
             .filter_map(|child| child.upgrade())
             .for_each(|child| end(&child, TIME_TO_END));
+        for step in self.last_steps.drain(..) {
+            step();
+        }
         self.scratch = None;
     }
 }
@@ -67,6 +72,11 @@ impl Owned {
 pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     let _held = lock(&OWNED);
     work()
+}
+
+/// Has `step` done when the program ends, by itself or by a signal. It must start no process.
+pub fn at_the_end(step: impl FnOnce() + Send + 'static) {
+    lock(&OWNED).last_steps.push(Box::new(step));
 }
 
 pub fn clean_up() {

@@ -30,7 +30,9 @@ pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Out
     };
     let input = if path == "-" { Path::new("/dev/stdin") } else { path };
     // Only an empty file gets this far, so it is an input as far as the others are concerned.
-    let files =
-        Files { inputs: [input].into_iter().chain(write_expect.as_deref()).collect(), outputs: Vec::new() };
+    let files = Files {
+        inputs: [input.to_owned()].into_iter().chain(write_expect.clone()).collect(),
+        outputs: Vec::new(),
+    };
     results.conclude_with(files, || Log::read(path), show, |_| Vec::new())
 }

@@ -27,7 +27,7 @@ pub struct ResultOptions {
 /// The files that a command names.
 #[derive(Default)]
 pub struct Files<'a> {
-    pub inputs: Vec<&'a Path>,
+    pub inputs: Vec<PathBuf>,
     pub outputs: Vec<&'a Path>,
 }
 
@@ -45,7 +45,7 @@ impl ResultOptions {
         show: impl FnOnce(&Log) -> Result<String>,
         more_findings: impl FnOnce(&Log) -> Vec<Finding>,
     ) -> Result<Outcome> {
-        inputs.extend(self.expect.as_deref());
+        inputs.extend(self.expect.clone());
         outputs.extend(self.junit.as_deref());
         files::keep_apart(&outputs, &inputs)?;
         // However we are ended, a pipeline must not find an earlier run's report, or half of one.

@@ -16,7 +16,7 @@ use baremeter_firmware::{
 };
 use std::{
     io::{self, BufRead, IsTerminal, Read},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 #[derive(clap::Args)]
@@ -39,7 +39,8 @@ fn next_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
 }
 
 pub fn run(options: &Options) -> Result<Outcome> {
-    let inputs: Vec<&Path> = options.target.inputs().chain([Path::new("/dev/stdin")]).collect();
+    let mut inputs = options.target.inputs();
+    inputs.push("/dev/stdin".into());
     files::keep_apart(options.log.as_deref().as_slice(), &inputs)?;
     let needs = Needs { counts_harness: true, ..Needs::cores(4) };
     let mut session = Session::open(&options.target, needs, options.log.as_deref())?;

@@ -90,7 +90,9 @@ pub fn run(mut options: Options) -> Result<()> {
     let mut config = Config { ram: options.ram, entry, strict: false, ..options.model.config()? };
     options.qemu.qemu_arg.append(&mut options.rest);
     let profile = options.callgrind.as_deref().map(|output| {
-        let inputs: Vec<_> = [options.image.as_path()].into_iter().chain(options.model.file()).collect();
+        let mut inputs = options.qemu.inputs();
+        inputs.push(options.image.clone());
+        inputs.extend(options.model.file().map(Path::to_owned));
         files::keep_apart(&[output], &inputs)?;
         GuestProfile::ask_for(output, &options.events, &options.qemu, &mut config)
     });

@@ -82,8 +82,8 @@ pub struct MeasureOptions {
 
 impl MeasureOptions {
     pub fn files<'a>(&'a self, kernels: &'a [String]) -> Files<'a> {
-        let sources = kernels.iter().filter_map(|word| Some(compile::file_and_function(word)?.0));
-        let inputs = sources.chain(self.build.link.iter().map(PathBuf::as_path)).chain(self.target.inputs());
+        let sources = kernels.iter().filter_map(|word| Some(compile::file_and_function(word)?.0.to_owned()));
+        let inputs = sources.chain(self.build.link.clone()).chain(self.target.inputs());
         Files { inputs: inputs.collect(), outputs: self.log.as_deref().into_iter().collect() }
     }
 

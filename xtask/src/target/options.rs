@@ -81,6 +81,23 @@ pub struct QemuOptions {
     pub qemu_arg: Vec<OsString>,
 }
 
+impl QemuOptions {
+    /// QEMU itself, and each file that its arguments name: as a word, or as a value in `-drive file=NAME,…`.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let mut names: Vec<PathBuf> = self.qemu_arg.iter().map(PathBuf::from).collect();
+        for argument in &self.qemu_arg {
+            // Two commas stand for one in a value, and no argument holds a NUL.
+            for part in argument.to_string_lossy().replace(",,", "\0").split(',') {
+                let value = part.split_once('=').map_or(part, |(_, value)| value);
+                names.push(value.replace('\0', ",").into());
+            }
+        }
+        names.retain(|name| name.is_file());
+        names.extend(self.qemu.clone());
+        names
+    }
+}
+
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Target")]
 pub struct PortOptions {
@@ -149,8 +166,11 @@ pub struct TargetOptions {
 
 impl TargetOptions {
     /// The files that they name.
-    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
-        [&self.dtb, &self.qemu.qemu].into_iter().flatten().map(PathBuf::as_path).chain(self.model.file())
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let mut inputs = self.qemu.inputs();
+        inputs.extend(self.dtb.clone());
+        inputs.extend(self.model.file().map(Path::to_owned));
+        inputs
     }
 
     pub fn is_modelled(&self) -> bool {

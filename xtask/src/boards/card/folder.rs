@@ -1,14 +1,15 @@
 //! A folder on a card: finds files as FAT does, in any letter case, and changes them with care.
 
-use crate::{files, process};
+use crate::{
+    files::{self, Replacement},
+    process,
+};
 use baremeter_firmware::{bad, protocol::input::BadInput};
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
-use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
 const MAX_FILE: u64 = 4 << 20;
@@ -100,20 +101,10 @@ pub fn missing_folders(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).take_while(|folder| !folder.exists())
 }
 
-/// Writes a file under a temporary name, beside the file that it will replace.
-fn stage(path: &Path, bytes: &[u8]) -> io::Result<(NamedTempFile, PathBuf)> {
-    let real = fs::canonicalize(path).unwrap_or(path.into());
-    let folder = real.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().make_in(folder, |name| fs::File::create_new(name))?;
-    file.as_file_mut().write_all(bytes)?;
-    if let Ok(old) = fs::metadata(&real) {
-        // FAT has neither to set.
-        file.as_file().set_permissions(old.permissions()).ok();
-        std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid())).ok();
-    }
-    file.as_file().sync_all()?;
-    Ok((file, real))
+fn stage(path: &Path, bytes: &[u8]) -> io::Result<Replacement> {
+    let new = Replacement::of(path)?;
+    new.fill(bytes)?;
+    Ok(new)
 }
 
 /// Writes all of these files or, if the card is full or locked, none. They appear in this order.
@@ -123,11 +114,10 @@ pub fn write_all(contents: &[(PathBuf, Vec<u8>)]) -> Result<(), BadInput> {
         let staged =
             contents.iter().map(|(path, bytes)| stage(path, bytes).map_err(files::cannot_write(path)));
         let staged = staged.collect::<Result<Vec<_>, _>>();
-        for (file, path) in
-            staged.inspect_err(|_| made.iter().for_each(|folder| drop(fs::remove_dir(folder))))?
-        {
+        for new in staged.inspect_err(|_| made.iter().for_each(|folder| drop(fs::remove_dir(folder))))? {
+            let path = new.target.clone();
             let rename = || {
-                file.persist(&path)?;
+                new.commit()?;
                 // Cards get pulled out.
                 fs::File::open(path.parent().unwrap_or(&path))?.sync_all()
             };

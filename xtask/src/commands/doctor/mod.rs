@@ -38,7 +38,7 @@ fn line(name: &str, verdict: &str, detail: &str) -> String {
 }
 
 fn qemu(target: &TargetOptions) -> Result<String> {
-    let program = target.qemu.qemu.clone().unwrap_or(install::QEMU.into());
+    let program = target.qemu.qemu.clone().or_else(install::find_qemu).unwrap_or(install::QEMU.into());
     let cure = install::qemu_command().unwrap_or("install QEMU 7.2 or later".into());
     let version = output(Command::new(&program).arg("--version"))
         .map_err(|_| anyhow!("{} does not run; {cure}", program.display()))?;
@@ -129,7 +129,7 @@ fn check_target(target: &TargetOptions, page: Option<(&mut Page, &Path)>) -> Res
 }
 
 pub fn run(Options { target, report }: &Options) -> Result<Outcome> {
-    files::keep_apart(report.as_deref().as_slice(), &target.inputs().collect::<Vec<_>>())?;
+    files::keep_apart(report.as_deref().as_slice(), &target.inputs())?;
     check_host(target)?;
     let targets = each_kind(target)?;
     let Some(path) = report else {

@@ -94,7 +94,7 @@ pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()>
     // The core file is a TOML file that may be replaced, so it is an input as far as the log is concerned.
     files::keep_apart(
         log.as_deref().as_slice(),
-        &target.inputs().chain(write.as_deref()).collect::<Vec<_>>(),
+        &target.inputs().into_iter().chain(write.clone()).collect::<Vec<_>>(),
     )?;
     // A second core, for the latency between them.
     let mut session =
