@@ -204,3 +204,30 @@ fn what_a_newer_qemu_executes_is_counted_noted_or_refused_with_qemu_10_with_qemu
             .prints("memory tags");
     }
 }
+
+#[test]
+#[ignore = "needs BAREMETER_QEMU_10 and BAREMETER_QEMU_11"]
+fn a_gather_loads_each_line_of_its_active_elements_with_qemu_10_with_qemu_11() {
+    let folder = Folder::new();
+    // The elements are 240 bytes apart, so each is in a line of its own. Those of z4 all lie in one.
+    let start = "ptrue p0.s; ptrue p1.d; ptrue p2.s, vl3; index z1.s, #0, #15; lsl z1.s, z1.s, #4
+        index z2.d, #0, #15; lsl z2.d, z2.d, #4; mov z3.d, x0; add z3.d, z3.d, z2.d; index z4.s, #0, #1";
+    let gathers = [
+        "ld1w z0.s, p0/z, [x0, z1.s, uxtw]",
+        "ld1w z0.s, p2/z, [x0, z1.s, sxtw #2]",
+        "ld1w z0.s, p0/z, [x0, z4.s, uxtw #2]",
+        "ld1d z0.d, p1/z, [x0, z2.d]",
+        "ld1d z3.d, p1/z, [z3.d, #8]",
+        "ldnt1b z0.d, p1/z, [z2.d, x0]",
+    ];
+    let kernel = |(number, gather)| format!(".global k{number}\nk{number}: {start}; {gather}; ret\n");
+    folder.write("k.S", gathers.into_iter().enumerate().map(kernel).collect::<String>());
+    for qemu in ["BAREMETER_QEMU_10", "BAREMETER_QEMU_11"].map(needed) {
+        // Vectors of 128 bits, and of 256.
+        for (cpu, lines) in [("neoverse-v2", [4, 3, 1, 2, 2, 2]), ("neoverse-v1", [8, 3, 1, 4, 4, 4])] {
+            let results = folder.measure(&format!("run k.S --cpu {cpu} --qemu '{qemu}'"));
+            assert_eq!(counts(&results, "L1D_CACHE_REFILL"), lines, "{cpu} on {qemu}");
+            assert_eq!(counts(&results, "INST_RETIRED"), [11; 6]);
+        }
+    }
+}

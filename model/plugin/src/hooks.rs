@@ -70,12 +70,17 @@ impl Instruction {
         };
     }
 
-    fn before_prefetch(self) {
+    fn before_with_registers(self) {
         // SAFETY: as for `host`.
         unsafe {
             let argument = qemu_plugin_insn_vaddr(self.0) << 32 | u64::from(self.opcode());
             let argument = ptr::without_provenance_mut(argument as usize);
-            qemu_plugin_register_vcpu_insn_exec_cb(self.0, Some(on_prefetch), QEMU_PLUGIN_CB_R_REGS, argument)
+            qemu_plugin_register_vcpu_insn_exec_cb(
+                self.0,
+                Some(on_access_by_registers),
+                QEMU_PLUGIN_CB_R_REGS,
+                argument,
+            )
         };
     }
 
@@ -130,8 +135,8 @@ pub unsafe fn on_translation(block: *mut qemu_plugin_tb) {
             if let Some(segment) = hooks.segment {
                 instruction.before(on_segment, ptr::from_ref(intern(segment)).cast());
             }
-            if hooks.is_prefetch {
-                instruction.before_prefetch();
+            if hooks.needs_registers {
+                instruction.before_with_registers();
             }
             if let Some(access) = hooks.access {
                 if access.needs_look_before(&settings().config) {
@@ -177,11 +182,11 @@ unsafe extern "C" fn on_access(vcpu: c_uint, info: qemu_plugin_meminfo_t, addres
 }
 
 /// The argument has the low half of the instruction's address, above the instruction.
-unsafe extern "C" fn on_prefetch(vcpu: c_uint, argument: *mut c_void) {
+unsafe extern "C" fn on_access_by_registers(vcpu: c_uint, argument: *mut c_void) {
     // SAFETY: it is this callback's vCPU.
     if let Some(trace) = unsafe { guest::trace(vcpu) } {
-        // SAFETY: `before_prefetch` has asked to read registers.
-        let read = |number| unsafe { registers::read(number) };
-        trace.prefetch(argument.addr() as u32, (argument.addr() >> 32) as u32, read);
+        // SAFETY: `before_with_registers` has asked to read registers, and this does not outlive the callback.
+        let registers = unsafe { registers::OfThisCallback::new() };
+        trace.access_by_registers(argument.addr() as u32, (argument.addr() >> 32) as u32, &registers);
     }
 }

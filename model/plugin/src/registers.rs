@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-//! Reads the guest's integer registers, which QEMU allows from plugin API 2.
+//! Reads the guest's registers, which QEMU allows from plugin API 2.
 //!
 //! The functions are looked up by name, so that the plugin still loads where they do not exist. Those
 //! of GLib are in the process too, since QEMU uses it.
 
 use crate::stop;
+use baremeter_model::trace::GuestRegisters;
 use qemu_plugin_sys::{GArray, GByteArray, qemu_plugin_reg_descriptor, qemu_plugin_register};
 use std::{
     ffi::{CStr, c_uint},
-    mem, ptr,
+    mem, slice,
 };
 
 /// # Safety
@@ -23,9 +24,12 @@ unsafe fn function<Function>(name: &CStr) -> Function {
     unsafe { mem::transmute_copy(&address) }
 }
 
+/// The first letters of the general registers, the vectors and the predicates.
+const KINDS: [char; 3] = ['x', 'z', 'p'];
+
 struct Registers {
-    /// Of x0 to x30, and of sp.
-    handles: [*mut qemu_plugin_register; 32],
+    /// By the letter of their kind and their number. x31 stands for sp.
+    handles: [[Option<*mut qemu_plugin_register>; 32]; KINDS.len()],
     buffer: *mut GByteArray,
     /// Its result is an `int` in some versions and a `bool` in others, so the buffer's length is used instead.
     read: unsafe extern "C" fn(*mut qemu_plugin_register, *mut GByteArray),
@@ -33,9 +37,9 @@ struct Registers {
 
 impl Registers {
     /// # Safety
-    /// As for [`read`].
+    /// As for [`OfThisCallback::new`].
     unsafe fn find() -> Self {
-        let mut handles = [ptr::null_mut(); 32];
+        let mut handles = [[None; 32]; KINDS.len()];
         // SAFETY: these are the signatures in `qemu-plugin.h` and `garray.h`. A descriptor has grown at
         // its end, so the array says how large one is; its name is a C string.
         unsafe {
@@ -45,14 +49,13 @@ impl Registers {
             for index in 0..(*list).len {
                 let descriptor =
                     (*list).data.add((index * size) as usize).cast::<qemu_plugin_reg_descriptor>().read();
-                let number = match CStr::from_ptr(descriptor.name).to_str() {
-                    Ok("sp") => Some(31),
-                    name => name.ok().and_then(|name| name.strip_prefix('x')?.parse().ok()),
-                };
-                number
-                    .and_then(|number: usize| handles.get_mut(number))
-                    .into_iter()
-                    .for_each(|handle| *handle = descriptor.handle);
+                let name = CStr::from_ptr(descriptor.name).to_string_lossy().replace("sp", "x31");
+                for (kind, handles) in KINDS.into_iter().zip(&mut handles) {
+                    let number = name.strip_prefix(kind).and_then(|number| number.parse::<usize>().ok());
+                    if let Some(handle) = number.and_then(|number| handles.get_mut(number)) {
+                        *handle = Some(descriptor.handle);
+                    }
+                }
             }
             let buffer = function::<unsafe extern "C" fn() -> *mut GByteArray>(c"g_byte_array_new")();
             Self { handles, buffer, read: function(c"qemu_plugin_read_register") }
@@ -60,22 +63,46 @@ impl Registers {
     }
 }
 
-/// x0 to x30, or sp for 31.
-///
-/// # Safety
-/// Call it in a callback that has asked to read registers.
-pub unsafe fn read(number: u32) -> u64 {
-    thread_local! {
-        // SAFETY: the caller's promise. Each vCPU has a thread of its own.
-        static REGISTERS: Registers = unsafe { Registers::find() };
+/// The registers of the vCPU whose callback is running.
+pub struct OfThisCallback(());
+
+impl OfThisCallback {
+    /// # Safety
+    /// It is used only within a callback that has asked to read registers.
+    pub unsafe fn new() -> Self {
+        Self(())
     }
-    // SAFETY: the handle is QEMU's own, and the buffer is this thread's. QEMU appends to it.
-    REGISTERS.with(|registers| unsafe {
-        (*registers.buffer).len = 0;
-        (registers.read)(registers.handles[number as usize % 32], registers.buffer);
-        match *registers.buffer {
-            GByteArray { data, len: 8 } => u64::from_le(data.cast::<u64>().read_unaligned()),
-            _ => stop(format_args!("QEMU does not show register {number}")),
+
+    /// `kind` is an index into [`KINDS`].
+    fn read<T>(&self, kind: usize, number: u32, convert: impl FnOnce(&[u8]) -> Option<T>) -> T {
+        thread_local! {
+            // SAFETY: the promise made to `new`. Each vCPU has a thread of its own.
+            static REGISTERS: Registers = unsafe { Registers::find() };
         }
-    })
+        let value = REGISTERS.with(|registers| {
+            let handle = registers.handles[kind][number as usize % 32]?;
+            // SAFETY: the handle is QEMU's own, and the buffer is this thread's. QEMU appends to it.
+            unsafe {
+                (*registers.buffer).len = 0;
+                (registers.read)(handle, registers.buffer);
+                let GByteArray { data, len: length @ 1.. } = *registers.buffer else { return None };
+                convert(slice::from_raw_parts(data, length as usize))
+            }
+        });
+        value.unwrap_or_else(|| stop(format_args!("QEMU does not show register {}{number}", KINDS[kind])))
+    }
+}
+
+impl GuestRegisters for OfThisCallback {
+    fn general(&self, number: u32) -> u64 {
+        self.read(0, number, |bytes| bytes.try_into().ok().map(u64::from_le_bytes))
+    }
+
+    fn vector(&self, number: u32) -> Vec<u8> {
+        self.read(1, number, |bytes| Some(bytes.to_vec()))
+    }
+
+    fn predicate(&self, number: u32) -> Vec<u8> {
+        self.read(2, number, |bytes| Some(bytes.to_vec()))
+    }
 }

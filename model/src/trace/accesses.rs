@@ -1,6 +1,6 @@
 //! Turns QEMU's memory callbacks into accesses, one for each line and direction.
 
-use super::{Access, Direction, Finding, Trace, reservation::Reservation};
+use super::{Access, Direction, Finding, GuestRegisters, Trace, gather, reservation::Reservation};
 use crate::{core::Exit, memory::LINE};
 
 impl Trace<'_> {
@@ -13,6 +13,15 @@ impl Trace<'_> {
         }
         if access.is_store_exclusive() {
             self.reservation.check(self.machine.shared.ram);
+        }
+    }
+
+    /// An instruction whose [`super::Hooks`] need the registers is about to run, at the address that ends in `pc`.
+    pub fn access_by_registers(&mut self, op: u32, pc: u32, registers: &dyn GuestRegisters) {
+        if gather::is_gather(op) {
+            self.gather(op, pc, registers);
+        } else {
+            self.prefetch(op, pc, registers);
         }
     }
 

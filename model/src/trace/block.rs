@@ -44,7 +44,7 @@ pub struct Segment {
     pub(super) hidden: Option<Hidden>,
     /// It branches to itself within one line, so going round again changes nothing but the counts.
     pub(super) is_tight_loop: bool,
-    /// The index of each instruction that has memory callbacks.
+    /// The index of each instruction whose accesses we are told of.
     pub(super) accesses: Vec<u16>,
     ops: Vec<u32>,
     /// Decoded when they are first needed, which for most code is never.
@@ -108,7 +108,7 @@ impl Segment {
             is_tight_loop: ending == Ending::Branch(start) && later_lines == 0,
             accesses: (0..)
                 .zip(uses)
-                .filter(|(_, used)| Access::new(0, **used, false).is_some())
+                .filter(|(_, used)| **used == MemoryUse::Gather || Access::new(0, **used, false).is_some())
                 .map(|(index, _)| index)
                 .collect(),
             ops: ops.into(),
@@ -164,6 +164,10 @@ impl Access {
                 | (direction as u64) << Self::DIRECTION_SHIFT
                 | flags,
         ))
+    }
+
+    pub(super) fn of_gather(pc: u32) -> Self {
+        Self(u64::from(pc) | (Direction::Load as u64) << Self::DIRECTION_SHIFT)
     }
 
     /// The low half of its address, which is enough to find it in its segment.
@@ -245,8 +249,8 @@ pub struct Hooks {
     /// The segment that it starts.
     pub segment: Option<Segment>,
     pub access: Option<Access>,
-    /// It needs [`super::Trace::prefetch`].
-    pub is_prefetch: bool,
+    /// It needs [`super::Trace::access_by_registers`].
+    pub needs_registers: bool,
 }
 
 /// Decodes the instructions of a block that starts at `start`. `has_api_2` says that this
@@ -257,7 +261,7 @@ pub fn decode_block(start: u64, ops: &[u32], has_api_2: bool) -> Vec<Hooks> {
     let hook = |(index, &used)| Hooks {
         segment: None,
         access: Access::new(pc(index), used, ops.len() == 1),
-        is_prefetch: used == MemoryUse::Prefetch,
+        needs_registers: matches!(used, MemoryUse::Prefetch | MemoryUse::Gather),
     };
     let mut hooks: Vec<Hooks> = uses.iter().enumerate().map(hook).collect();
     let mut first = 0;

@@ -40,6 +40,8 @@ pub enum MemoryUse {
     },
     /// A PRFM whose address we can read from the registers.
     Prefetch,
+    /// An SVE gather load, whose addresses we read from the registers too.
+    Gather,
     /// The counts are still worth having.
     LeftOut(Caveat),
     /// They are not.
@@ -140,6 +142,7 @@ fn sve(op: u32, shows_sve: bool) -> MemoryUse {
         _ if PREFETCHES.iter().any(|&(mask, value)| is(mask, value)) => PREFETCH,
         _ if is_first_fault => MemoryUse::Hidden(Hidden::FirstFault),
         _ if !shows_sve => MemoryUse::Hidden(Hidden::Sve),
+        _ if super::gather::is_gather(op) => MemoryUse::Gather,
         0b111 => pieces(Direction::Store),
         _ => pieces(Direction::Load),
     }
@@ -199,9 +202,13 @@ mod tests {
             let is_sme = op & 0x9e00_0000 == 0x8000_0000;
             let accesses =
                 ["ld", "st", "prf"].iter().any(|prefix| name.starts_with(prefix)) && name != "stmopa";
+            let has_vector_address =
+                || ["SVE_ADDR_RZ", "SVE_ADDR_Z"].iter().any(|operand| decoded.to_string().contains(operand));
             let agrees = match ours {
                 MemoryUse::None => !accesses && op & 0x0a00_0000 != 0x0800_0000,
                 MemoryUse::Prefetch => name.starts_with("prf") || decoded.to_string().contains("<undefined>"),
+                MemoryUse::Gather => by_name(name) == pieces(Direction::Load) && has_vector_address(),
+                MemoryUse::Pieces { direction: Direction::Load, .. } if has_vector_address() => false,
                 _ if is_sme => ours == UNKNOWN && accesses,
                 _ if op >> 24 == 0xd5 => matches!(ours, MemoryUse::LeftOut(_)),
                 MemoryUse::Plain { direction, size } => {

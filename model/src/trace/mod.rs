@@ -8,6 +8,7 @@ mod accesses;
 mod attributing;
 mod block;
 mod finding;
+mod gather;
 mod instruction;
 mod overflow;
 mod prefetch;
@@ -58,6 +59,16 @@ pub trait Emulator: Sync {
     fn keep(&self, attribution: Attribution);
     /// Sends them to where the guest's UART leads.
     fn print(&self, bytes: &[u8]);
+}
+
+/// The registers of a core that is about to run an instruction.
+pub trait GuestRegisters {
+    /// x0 to x30, and sp for 31.
+    fn general(&self, number: u32) -> u64;
+    /// The bytes of an SVE vector, lowest first.
+    fn vector(&self, number: u32) -> Vec<u8>;
+    /// The bytes of an SVE predicate, lowest first.
+    fn predicate(&self, number: u32) -> Vec<u8>;
 }
 
 /// What the traces of all cores share.

@@ -1,10 +1,10 @@
 //! PRFM, which QEMU runs as a NOP. Its address has to be worked out from the registers.
 
-use super::Trace;
+use super::{GuestRegisters, Trace};
 use baremeter_firmware::measure::caveat::PREFETCHED;
 
 /// The register number that is the stack pointer as a base, and zero as an index.
-const SP_OR_ZERO: u32 = 31;
+pub(super) const SP_OR_ZERO: u32 = 31;
 
 /// Whether this PRFM or PRFUM is for data, and for a level that the model has.
 pub(super) fn is_modelled(op: u32) -> bool {
@@ -39,9 +39,10 @@ fn address(op: u32, pc: u64, mut read: impl FnMut(u32) -> u64) -> u64 {
 }
 
 impl Trace<'_> {
-    /// The instruction `op` is about to run, at the address that ends in `pc`. `read` gives x0 to x30, and sp for 31.
-    pub fn prefetch(&mut self, op: u32, pc: u32, read: impl FnMut(u32) -> u64) {
+    /// The instruction `op` is about to run, at the address that ends in `pc`.
+    pub(super) fn prefetch(&mut self, op: u32, pc: u32, registers: &dyn GuestRegisters) {
         self.caveats |= PREFETCHED;
+        let read = |number| registers.general(number);
         let address = address(op, self.segment.start & !0xffff_ffff | u64::from(pc), read);
         self.core.prefetch(pc, address, level(op));
     }
