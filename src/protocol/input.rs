@@ -40,17 +40,18 @@ macro_rules! words {
     };
 }
 
-/// A [`number`] that may end in K or M (also KB, KiB, MB, MiB), for 1024 and 1024².
+/// A [`number`] that may end in K, M or G (also KB, KiB and so on), for 1024, 1024² and 1024³.
 pub fn size(text: &str) -> Result<u64, BadInput> {
-    let (digits, unit) = text.split_at(text.find(['k', 'K', 'm', 'M']).unwrap_or(text.len()));
+    let (digits, unit) = text.split_at(text.find(['k', 'K', 'm', 'M', 'g', 'G']).unwrap_or(text.len()));
     let scale = match unit.to_ascii_lowercase().as_str() {
         "" => return number(text),
         "k" | "kb" | "kib" => Some(1 << 10),
         "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
         _ => None,
     };
     let value = scale.zip(number::<u64>(digits).ok()).and_then(|(scale, n)| n.checked_mul(scale));
-    value.ok_or_else(|| bad!("`{text}` is not a 64-bit number such as 100, 0x40, 64K or 2M"))
+    value.ok_or_else(|| bad!("`{text}` is not a 64-bit number such as 100, 0x40, 64K, 2M or 1G"))
 }
 
 /// Shows a byte count as [`size`] reads it.
@@ -59,7 +60,8 @@ pub struct Size(pub u64);
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.0.trailing_zeros() {
-            20..64 => write!(f, "{}M", self.0 >> 20),
+            30..64 => write!(f, "{}G", self.0 >> 30),
+            20..30 => write!(f, "{}M", self.0 >> 20),
             10..20 => write!(f, "{}K", self.0 >> 10),
             _ => write!(f, "{}", self.0),
         }
@@ -83,11 +85,12 @@ mod tests {
     use proptest::prelude::*;
 
     #[test]
-    fn sizes_take_k_and_m() {
+    fn sizes_take_k_m_and_g() {
         assert_eq!(size("64K"), Ok(65536));
         assert_eq!(size("2MiB"), Ok(2_097_152));
+        assert_eq!(size("3g"), Ok(3_221_225_472));
         assert_eq!(size("0x40"), Ok(64));
-        for wrong in ["", "K", "-1", "+1", "1.5K", "1G", "0x", "18446744073709551616", "0xffffffffffffffffK"]
+        for wrong in ["", "K", "-1", "+1", "1.5K", "1T", "0x", "18446744073709551616", "0xffffffffffffffffK"]
         {
             assert!(size(wrong).is_err(), "{wrong}");
         }

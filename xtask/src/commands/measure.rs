@@ -43,7 +43,7 @@ pub struct MeasureOptions {
     /// Events by name, number (0x03, r03) or group (@l1d, @l1i, @l2, @ll, @tlb, @cycles, @branch, @mix, @topdown), or as for perf
     #[arg(short, long, value_name = "LIST")]
     pub events: Vec<String>,
-    /// A kernel parameter; sizes take K and M. Your own kernels take x0 to x7, which may be dst, src+3, rank or ranks
+    /// A kernel parameter; sizes take K, M and G. Your own kernels take x0 to x7, which may be dst, src+3, rank or ranks
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     pub parameters: Vec<String>,
     /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware]
