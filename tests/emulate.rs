@@ -97,7 +97,37 @@ fn an_elf_guest_gets_1_gib_and_qemus_own_arguments() {
         .ok();
     assert_eq!(ran.out, "K");
     folder.run("emulate guest.elf -- -m 64").exits(2, "lays out the RAM itself");
+    for (arguments, why) in [
+        ("-cpu cortex-a53", "--cpu chooses the core"),
+        ("--cpu max", "--cpu chooses the core"),
+        ("-machine virt,secure=on", "without EL3"),
+        ("-M gic-version=3,virtualization=off", "with EL2"),
+        ("-M raspi3b", "needs the machine virt"),
+        ("-enable-kvm", "QEMU's emulator"),
+    ] {
+        folder.run(&format!("emulate guest.elf -- {arguments}")).exits(2, why);
+    }
+    folder.run("run --qemu-arg=-cpu --qemu-arg=cortex-a53").exits(2, "--cpu chooses the core");
+    folder
+        .run("emulate guest.elf --timeout 60 --cpu cortex-a53 -- -M gic-version=3")
+        .exits(0, "Modelling cortex-a53");
     folder.run("emulate absent").exits(2, "cannot read absent");
+}
+
+/// QEMU 7.2 hung in one run of 40 when it was asked something while the guest powered off.
+#[test]
+fn a_guest_that_powers_off_at_once_always_ends_on_a_busy_host() {
+    let folder = Folder::new();
+    folder.assemble("guest", &format!(".global _start\n_start: {POWER_OFF}"), RAW_ADDRESS, RAW).image();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..25 {
+                    folder.run("emulate guest --timeout 60").ok();
+                }
+            });
+        }
+    });
 }
 
 #[test]

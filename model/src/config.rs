@@ -45,6 +45,8 @@ pub struct Config {
     pub attribution_file: Option<String>,
     /// The descriptor of a socket on which the emulator can be told to raise an interrupt.
     pub interrupt_socket: Option<i32>,
+    /// The descriptor of one on which the host says where the emulator has its GIC, when it is sent a byte.
+    pub gic_socket: Option<i32>,
     /// The descriptor of the socket that the guest's UART writes to, if the model may write there too.
     pub console_socket: Option<i32>,
 }
@@ -62,6 +64,7 @@ impl Config {
             attribute: Attribute::Nothing,
             attribution_file: None,
             interrupt_socket: None,
+            gic_socket: None,
             console_socket: None,
         }
     }
@@ -100,6 +103,7 @@ impl Config {
         arguments.extend(self.ignore_from.map(|address| format!("ignore_from={address}")));
         arguments.extend(profile.checksum.map(|checksum| format!("checksum={checksum}")));
         arguments.extend(interrupt_socket.map(|descriptor| format!("interrupt_socket={descriptor}")));
+        arguments.extend(self.gic_socket.map(|descriptor| format!("gic_socket={descriptor}")));
         arguments.extend(self.console_socket.map(|descriptor| format!("console_socket={descriptor}")));
         arguments.extend(self.attribution_file.iter().map(|path| format!("attribution_file={path}")));
         arguments.extend(match &self.attribute {
@@ -124,6 +128,7 @@ impl Config {
                 ("ignore_from", address) => config.ignore_from = Some(number(address)?),
                 ("checksum", checksum) => config.profile.checksum = Some(number(checksum)?),
                 ("interrupt_socket", descriptor) => config.interrupt_socket = Some(number(descriptor)?),
+                ("gic_socket", descriptor) => config.gic_socket = Some(number(descriptor)?),
                 ("console_socket", descriptor) => config.console_socket = Some(number(descriptor)?),
                 ("attribution_file", path) => config.attribution_file = Some(path.into()),
                 ("attribute", "samples") => config.attribute = Attribute::Samples,
@@ -158,6 +163,7 @@ mod tests {
             attribute: Attribute::Everything(vec![Event(3), Event(0x4005)]),
             attribution_file: Some("/a b/c=d".into()),
             interrupt_socket: Some(7),
+            gic_socket: Some(9),
             console_socket: Some(8),
         };
         assert_eq!(Config::from_arguments(config.arguments().iter().map(String::as_str)), Ok(config));

@@ -23,12 +23,14 @@ struct Qtest {
 }
 
 impl Qtest {
-    /// The host sends the GIC's path as the first line.
     fn open() -> Option<Self> {
-        // SAFETY: the host has left this descriptor open for us, and this runs once.
-        let mut socket =
-            BufReader::new(unsafe { UnixStream::from_raw_fd(settings().config.interrupt_socket?) });
-        let gic = (&mut socket).lines().next()?.ok().filter(|path| !path.is_empty())?;
+        let config = &settings().config;
+        // SAFETY: the host has left these descriptors open for us, and this runs once.
+        let [socket, mut host] =
+            [config.interrupt_socket?, config.gic_socket?].map(|own| unsafe { UnixStream::from_raw_fd(own) });
+        host.write_all(b"?").ok()?;
+        let gic = BufReader::new(host).lines().next()?.ok().filter(|path| !path.is_empty())?;
+        let socket = BufReader::new(socket);
         socket.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
         Some(Self { socket, gic, unanswered: 0 })
     }

@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     append: Option<OsString>,
     /// The guest's RAM, in whole 2M
-    #[arg(long, value_name = "SIZE", default_value = "1024M", value_parser = ram)]
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = ram)]
     ram: u64,
     /// Give up after this long [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = Timeout::parse)]
@@ -54,9 +54,7 @@ pub struct Options {
 }
 
 fn ram(text: &str) -> Result<u64, BadInput> {
-    let bytes = text
-        .strip_suffix(['G', 'g'])
-        .map_or_else(|| size(text), |gib| Ok(size(gib)?.saturating_mul(1 << 30)))?;
+    let bytes = size(text)?;
     match bytes.clamp(MIN_RAM, MAX_RAM).next_multiple_of(2 << 20) {
         nearest if nearest == bytes => Ok(bytes),
         nearest => Err(bad!("the nearest size that a guest can have is {}", Size(nearest))),
@@ -102,8 +100,9 @@ pub fn run(mut options: Options) -> Result<()> {
     launch.command.args(["-serial", "stdio", "-kernel"]).arg(&options.image);
     launch.command.args(options.append.iter().flat_map(|text| ["-append".as_ref(), text.as_os_str()]));
     launch.finish(&options.qemu, 1)?;
+    tell!("Modelling {}; --cpu chooses another core.", config.profile.name);
     let (qemu, limit, started) = (launch.spawn()?, options.timeout.unwrap_or(Duration::MAX), Instant::now());
-    thread::spawn(|| interrupts.connect());
+    thread::spawn(|| interrupts.serve());
     // Much firmware never powers off, so a time-out or Ctrl-C must leave a profile too.
     let status = process::while_a_kernel_runs(|| -> Result<_> {
         while qemu.wait(POLL).is_none() && started.elapsed() < limit && !process::was_signalled() {}

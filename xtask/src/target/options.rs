@@ -81,7 +81,44 @@ pub struct QemuOptions {
     pub qemu_arg: Vec<OsString>,
 }
 
+/// Whether the model runs on QEMU's machine with this setting of `-machine`.
+fn suits_model(setting: &str) -> bool {
+    let is_on = |value| matches!(value, "on" | "yes" | "true" | "y");
+    match setting.split_once('=') {
+        Some(("type", name)) => name == "virt",
+        Some(("secure", value)) => !is_on(value),
+        Some(("virtualization", value)) => is_on(value),
+        Some(("accel" | "memory-backend" | "firmware", _)) => false,
+        Some(_) => true,
+        None => setting == "virt",
+    }
+}
+
 impl QemuOptions {
+    /// Refuses arguments with which QEMU would run another machine or core than the one that is modelled.
+    pub fn check_for_model(&self) -> Result<(), BadInput> {
+        let words: Vec<_> = self.qemu_arg.iter().map(|word| word.to_string_lossy()).collect();
+        for (index, word) in words.iter().enumerate() {
+            // QEMU takes one dash or two.
+            let Some(option) = word.strip_prefix("--").or(word.strip_prefix('-')) else { continue };
+            let value = words.get(index + 1).map_or("", |value| value);
+            let why = match option {
+                "m" | "numa" => "the modelled PMU lays out the RAM itself",
+                "cpu" => "--cpu chooses the core, and the model with it",
+                "accel" | "enable-kvm" | "icount" => {
+                    "the modelled PMU needs QEMU's emulator, with a thread for each core"
+                }
+                "bios" | "pflash" => "the modelled PMU must be the first code that runs",
+                "M" | "machine" if !value.split(',').all(suits_model) => {
+                    "the modelled PMU needs the machine virt, with EL2 and without EL3"
+                }
+                _ => continue,
+            };
+            return Err(bad!("QEMU cannot be given {}: {why}", format!("{word} {value}").trim_end()));
+        }
+        Ok(())
+    }
+
     /// QEMU itself, and each file that its arguments name: as a word, or as a value in `-drive file=NAME,…`.
     pub fn inputs(&self) -> Vec<PathBuf> {
         let mut names: Vec<PathBuf> = self.qemu_arg.iter().map(PathBuf::from).collect();

@@ -23,7 +23,7 @@ use baremeter_setup::install;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use std::{
     fs,
-    io::Write,
+    io::{Read, Write},
     os::{
         fd::{AsRawFd, RawFd},
         unix::{net::UnixStream, process::CommandExt},
@@ -261,16 +261,8 @@ impl Launch {
 
     /// Adds the cores, and last the user's own arguments.
     pub fn finish(&mut self, options: &QemuOptions, cores: usize) -> Result<()> {
-        if self.is_modelled
-            && options
-                .qemu_arg
-                .iter()
-                .any(|argument| ["-m", "-numa", "--m", "--numa"].iter().any(|ram| argument == ram))
-        {
-            return Err(bad!(
-                "the modelled PMU lays out the RAM itself, so QEMU cannot be given -m or -numa"
-            )
-            .into());
+        if self.is_modelled {
+            options.check_for_model()?;
         }
         self.command
             .arg("-smp")
@@ -309,7 +301,12 @@ impl Launch {
         self.command.args(["-object", "qtest,id=qtest,chardev=qtest,log=none"]);
         fcntl(&for_plugin, FcntlArg::F_SETFD(FdFlag::empty()))?;
         config.interrupt_socket = Some(for_plugin.as_raw_fd());
-        Ok(InterruptLine { _for_plugin: for_plugin, for_qemu, qmp: self.qmp_socket()? })
+        let questions = UnixStream::pair()?;
+        fcntl(&questions.1, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        config.gic_socket = Some(questions.1.as_raw_fd());
+        let qmp = self.qmp_socket()?;
+        let inherited = [for_plugin, for_qemu, questions.1, qmp.1];
+        Ok(InterruptLine { inherited, questions: questions.0, qmp: qmp.0 })
     }
 
     /// Starts QEMU, and returns it with our end of each of its serial ports.
@@ -347,20 +344,27 @@ impl Launch {
     }
 }
 
-/// The sockets of [`Launch::lend_interrupts`], which stay open until QEMU has them.
+/// The sockets of [`Launch::lend_interrupts`].
 pub struct InterruptLine {
-    _for_plugin: UnixStream,
-    for_qemu: UnixStream,
-    qmp: (UnixStream, UnixStream),
+    /// They stay open here until QEMU has them.
+    inherited: [UnixStream; 4],
+    /// The plugin sends a byte here when it needs to know where the GIC is.
+    questions: UnixStream,
+    qmp: UnixStream,
 }
 
 impl InterruptLine {
-    /// Once QEMU has started, tells the plugin where the GIC is. The plugin complains if it needs that
-    /// and gets an empty line, and a QEMU that has already ended speaks for itself.
-    pub fn connect(mut self) {
-        drop(self.qmp.1);
-        let gic = Qmp::open(self.qmp.0).and_then(|mut qmp| qmp.find_gic());
-        writeln!(self.for_qemu, "{}", gic.unwrap_or_default()).ok();
+    /// Once QEMU has started, waits for the plugin's question and answers it. The plugin complains of an
+    /// empty answer.
+    ///
+    /// QEMU is asked only then, while the guest waits: QEMU 7.2 never ends if the guest powers off in
+    /// the middle of a QMP command.
+    pub fn serve(mut self) {
+        drop(self.inherited);
+        if self.questions.read_exact(&mut [0]).is_ok() {
+            let gic = Qmp::open(self.qmp).and_then(|mut qmp| qmp.find_gic());
+            writeln!(self.questions, "{}", gic.unwrap_or_default()).ok();
+        }
     }
 }
 
