@@ -118,7 +118,7 @@ fn disable_freezes_reset_zeroes_and_the_cycle_counter_is_ctr31() {
 
 #[test]
 fn a_bad_line_gets_an_error_changes_nothing_and_the_rest_still_run() {
-    let long = format!("echo {} > {CTR}", "0".repeat(5000));
+    let long = format!("echo {} > {CTR}", "0".repeat(40_000));
     let wrong = [
         (&format!("echo enabel > {CTR}ctl")[..], "did you mean enable?"),
         (&format!("echo reset os > {CTR}ctl"), "one command at a time"),
@@ -133,7 +133,7 @@ fn a_bad_line_gets_an_error_changes_nothing_and_the_rest_still_run() {
         ("cat /dev", "is a directory"),
         (&format!("rdpmc {CTR}ctl"), "is not a counter"),
         ("exec stores core=2", "no core 2"),
-        (&long, "longer than 2048"),
+        (&long, "longer than 16384"),
     ];
     let (lines, state): (String, _) = (
         wrong.iter().map(|(line, _)| format!("{line}\r\n")).collect(),
@@ -155,10 +155,10 @@ fn a_bad_line_gets_an_error_changes_nothing_and_the_rest_still_run() {
 fn the_prompt_is_usable_on_a_bare_terminal() {
     let folder = Folder::new();
     folder.image();
-    let typed = format!("lx\x7fs /dev\rhelp\n{}\r\nls '#ε/core0000'\rexit\r", "x".repeat(3000));
+    let typed = format!("lx\x7fs /dev\rhelp\n{}\r\nls '#ε/core0000'\rexit\r", "x".repeat(17_000));
     let ran = folder.pipe(typed, "emulate Image --append baremeter.noautorun --timeout 60").ok();
     let ran = ran.prints("pmc% lx\x08 \x08s /dev\r\nctrdesc\r\ncore0000\r\npmc% help\r\nls [DIR]");
-    ran.prints("xx\r\nerror: the line is longer than 2048 bytes\r\npmc% ls")
+    ran.prints("xx\r\nerror: the line is longer than 16384 bytes\r\npmc% ls")
         .prints("ctr05ctl\r\nctr31\r\nctr31ctl\r\n");
 }
 

@@ -3,8 +3,8 @@
 use crate::protocol::input::BadInput;
 use alloc::{string::String, vec::Vec};
 
-/// The longest command, in bytes.
-pub const MAX_LINE: usize = 2048;
+/// The longest command, in bytes. The host's longest, with 128 events by name, must fit.
+pub const MAX_LINE: usize = 16 << 10;
 /// Abandons the line, as Ctrl-C does in a shell.
 pub const CANCEL: u8 = 0x03;
 

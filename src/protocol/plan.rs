@@ -352,6 +352,25 @@ mod tests {
     }
 
     #[test]
+    fn the_longest_plan_reads_back_and_fits_a_console_line() {
+        let mut names: Vec<&str> = EventKey::names().collect();
+        names.sort_by_key(|name| (usize::MAX - name.len(), *name));
+        names.dedup();
+        let name = "n".repeat(request::MAX_NAME);
+        let parameters: String = (0..8).map(|number| format!(" x{number}={}", u64::MAX)).collect();
+        let kernel = format!("{name}@{0}:{0}:100000{parameters}", u32::MAX);
+        let options = "core=0-7 together el=0 cache=warm memory=noncacheable repeat=1001 warmup=10000";
+        let text = format!(
+            "{kernel} {options} setup={name}@4 events={{{}}}{}",
+            names[..baremeter_pmu::event::MAX_EVENTS].join(","),
+            format!("{AND}{kernel}").repeat(7)
+        );
+        let text = text.parse::<Plan>().unwrap().to_string();
+        assert!("run ".len() + text.len() <= crate::protocol::editor::MAX_LINE, "{}", text.len());
+        assert_eq!(text.parse::<Plan>().unwrap().to_string(), text);
+    }
+
+    #[test]
     fn a_modifier_must_agree_with_the_level() {
         let error = "stores el=1 events=cycles:u".parse::<Plan>().err();
         assert_eq!(error, Some(bad!(":u counts at EL0, but the kernel is to run at EL1")));

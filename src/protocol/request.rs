@@ -255,30 +255,11 @@ impl fmt::Display for Cores {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::editor::MAX_LINE;
-    use baremeter_pmu::event::MAX_EVENTS;
 
     #[test]
     fn parameters_land_in_their_registers() {
         let arguments = |text: &str| text.parse::<Request>().unwrap().arguments(0x4000);
         assert_eq!(arguments("conflict ways=5")[..3], [0x3_c000_0000, 5, 0x4000]);
         assert_eq!(arguments("mine@64 x7=1K X2=3")[1..], [0, 3, 0, 0, 0, 0, 1024]);
-    }
-
-    #[test]
-    fn the_longest_request_reads_back_and_fits_a_console_line() {
-        let program = Program::Uploaded {
-            name: "n".repeat(MAX_NAME),
-            entry: 1 << 20,
-            baseline: 1 << 20,
-            copies: 100_000,
-        };
-        let mut request = Request::new(program);
-        REGISTERS.iter().for_each(|name| request.set_parameter(name, u64::MAX).unwrap());
-        request.set_words("core=all el=0 cache=warm memory=noncacheable repeat=1001").unwrap();
-        request.events = (0xf000..).map(Event).take(MAX_EVENTS).collect();
-        let text = request.to_string();
-        assert!("run ".len() + text.len() <= MAX_LINE);
-        assert_eq!(text.parse::<Request>().unwrap().to_string(), text);
     }
 }
