@@ -38,7 +38,9 @@ impl Ring {
     pub fn parse(words: &str) -> Result<(Self, String), BadInput> {
         let (mut ring, mut others) = (Self { stride: LINE, laps: UNROLL, ..Self::default() }, String::new());
         for word in words.split_ascii_whitespace() {
-            match assignment(word)? {
+            let (name, value) = assignment(word)?;
+            // A plan takes its parameters in any letter case, and must not be left one of these.
+            match (name.to_ascii_lowercase().as_str(), value) {
                 ("slots", value) => ring.slots = size(value)?,
                 ("stride", value) => ring.stride = size(value)?,
                 ("gap_at", value) => ring.gap_at = size(value)?,
@@ -161,6 +163,13 @@ mod tests {
     fn an_order_is_followed_through_a_new_word_for_each_visit() {
         let (ring, others) = Ring::parse("slots=3 core=1 stride=1K order=2021").unwrap();
         assert_eq!((lap(&ring), &*others), (vec![2048, 0, 2056, 1024], "core=1 "));
+    }
+
+    #[test]
+    fn a_ring_runs_the_laps_that_its_heading_gives_however_they_are_spelt() {
+        let plan: crate::protocol::plan::Plan = "ring slots=16 LAPS=1000".parse().unwrap();
+        assert_eq!(plan.ring.unwrap().steps(), 16_000);
+        assert!(plan.request.parameters.contains(&("laps".into(), 1000)));
     }
 
     proptest! {
