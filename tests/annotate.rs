@@ -236,3 +236,20 @@ fn a_guest_that_never_touches_the_pmu_gets_a_profile_however_it_ends() {
         assert_eq!(costs, ["0 1 0", "0 1000 1000", "0 1000 0", "0 1000 0", "0 1 0"], "{profile}");
     }
 }
+
+#[test]
+fn a_write_back_for_another_core_has_a_place_even_before_the_first_instruction() {
+    for repeat in [1, 2] {
+        let line =
+            "annotate sharing --together --core 0,1 --cache warm -e l1d_cache_wb_clean,l1d_cache_inval";
+        for result in measure(&format!("{line} --repeat {repeat}"))["results"].as_array().unwrap() {
+            for event in ["L1D_CACHE_WB_CLEAN", "L1D_CACHE_INVAL"] {
+                let places = result["places"].as_array().unwrap().iter();
+                let total: i64 = places.map(|place| place["events"][event].as_i64().unwrap()).sum();
+                let empty_kernel = result["empty_kernel"][event].as_i64().unwrap();
+                assert_eq!(total - empty_kernel, result["events"][event]["value"], "{result:#}");
+                assert!(total > 400, "{result:#}");
+            }
+        }
+    }
+}

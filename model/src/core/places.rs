@@ -35,6 +35,9 @@ pub struct Places<'a> {
     current: usize,
     /// The cycle in which an instruction finishes and its place, for each that finishes after all before it.
     unfinished: VecDeque<(u64, usize)>,
+    /// What has happened before any code has started, such as a write-back for another core. The first
+    /// instruction gets it.
+    early: Vec<Item>,
 }
 
 impl<'a> Places<'a> {
@@ -51,6 +54,10 @@ impl<'a> Places<'a> {
         let first = self.all.len();
         self.all.resize(first + code.opcodes.len(), Place::default());
         self.known.resize(self.known.len().max(number + 1), None);
+        self.current = first;
+        for item in std::mem::take(&mut self.early) {
+            self.add(item);
+        }
         *self.known[number].insert((code, first))
     }
 
@@ -66,7 +73,7 @@ impl<'a> Places<'a> {
 
     #[inline(never)]
     pub fn add(&mut self, item: Item) {
-        let Some(Place { items, .. }) = self.all.get_mut(self.current) else { return };
+        let Some(Place { items, .. }) = self.all.get_mut(self.current) else { return self.early.push(item) };
         match items.iter_mut().find(|own| own.0 == item) {
             Some((_, count)) => *count += 1,
             None => items.push((item, 1)),
