@@ -231,3 +231,16 @@ fn a_gather_loads_each_line_of_its_active_elements_with_qemu_10_with_qemu_11() {
         }
     }
 }
+
+#[test]
+fn what_misses_one_level_reaches_the_next_where_prefetches_are_counted() {
+    let folder = Folder::new();
+    let line = "run loads -p lines=4000 --cpu core.toml -e l2d_cache_refill_rd,ll_cache_rd,ll_cache_miss_rd";
+    let events = ["L2D_CACHE_REFILL_RD", "LL_CACHE_RD", "LL_CACHE_MISS_RD"];
+    let [refills, _, misses] =
+        first(&folder.write("core.toml", "prefetcher.counted = true").measure(line), events);
+    assert!(refills >= 4000 && misses == refills, "{refills} {misses}");
+    // From cold, the L3 has none of them either.
+    folder.write("core.toml", "prefetcher.counted = true\nl3.size = '4M'");
+    assert_eq!(first(&folder.measure(line), events), [refills; 3]);
+}

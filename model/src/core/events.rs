@@ -154,7 +154,8 @@ impl Tally {
         let count = |event| self.of_memory(event, core);
         let both = |first, second| Some(count(first)? + count(second)?);
         let effect = |effect: Effect| self[Item::effect(effect as usize)];
-        let if_counted = |prefetches| if core.prefetcher.is_counted { effect(prefetches) } else { 0 };
+        let if_counted = |prefetches| if core.prefetcher.is_counted { prefetches } else { 0 };
+        let prefetches_past_l2 = effect(Effect::PrefetchFromNearby) + effect(Effect::PrefetchFromMemory);
         let uncached = |purpose| self.accessed(&[purpose], &[Served::Uncached]);
         Some(match event {
             MEM_ACCESS_RD | L1D_TLB_RD => self.accessed(&[Load], CACHED) + uncached(Load),
@@ -177,15 +178,13 @@ impl Tally {
             L1I_CACHE_REFILL | L1I_CACHE_LMISS => self.accessed(&[Fetch], PAST_L1),
 
             L2D_CACHE_RD => {
-                self.requested(ALL, PAST_L1)
-                    + if_counted(Effect::PrefetchFromL2)
-                    + if_counted(Effect::Prefetch)
+                self.requested(ALL, PAST_L1) + if_counted(effect(Effect::PrefetchFromL2) + prefetches_past_l2)
             }
             L2D_CACHE_WR => effect(Effect::L2Write),
             L2D_CACHE => both(L2D_CACHE_RD, L2D_CACHE_WR)?,
             L2D_CACHE_LMISS_RD => self.requested(ALL, PAST_L2),
             L2D_CACHE_REFILL | L2D_CACHE_REFILL_RD => {
-                self.requested(ALL, PAST_L2) + if_counted(Effect::Prefetch)
+                self.requested(ALL, PAST_L2) + if_counted(prefetches_past_l2)
             }
             // A store that misses reads its line, and a write to L2 is always of a whole one.
             L2D_CACHE_REFILL_WR => 0,
@@ -194,19 +193,19 @@ impl Tally {
             L2D_CACHE_WB_CLEAN => effect(Effect::L2Cleaned),
             L2D_CACHE_WB => both(L2D_CACHE_WB_VICTIM, L2D_CACHE_WB_CLEAN)?,
             L2D_CACHE_INVAL => effect(Effect::L2Invalidated),
-            BUS_ACCESS_RD => {
-                BEATS * (self.requested(ALL, PAST_L2) + effect(Effect::Prefetch)) + uncached(Load)
-            }
+            BUS_ACCESS_RD => BEATS * (self.requested(ALL, PAST_L2) + prefetches_past_l2) + uncached(Load),
             BUS_ACCESS_WR => BEATS * count(L2D_CACHE_WB)? + uncached(Store),
             BUS_ACCESS => both(BUS_ACCESS_RD, BUS_ACCESS_WR)?,
 
             // With no L3, the last level is L2.
             LL_CACHE_RD if core.l3().is_none() => count(L2D_CACHE_RD)?,
             LL_CACHE if core.l3().is_none() => count(L2D_CACHE)?,
-            LL_CACHE_MISS | LL_CACHE_MISS_RD if core.l3().is_none() => self.requested(ALL, PAST_L2),
-            LL_CACHE_MISS | LL_CACHE_MISS_RD => self.requested(ALL, &[Served::Memory]),
+            LL_CACHE_MISS | LL_CACHE_MISS_RD if core.l3().is_none() => count(L2D_CACHE_REFILL_RD)?,
+            LL_CACHE_MISS | LL_CACHE_MISS_RD => {
+                self.requested(ALL, &[Served::Memory]) + if_counted(effect(Effect::PrefetchFromMemory))
+            }
             _ if is_of_l3(event) && core.l3().is_none() => return None,
-            L3D_CACHE_RD | LL_CACHE_RD => self.requested(ALL, PAST_L2),
+            L3D_CACHE_RD | LL_CACHE_RD => count(L2D_CACHE_REFILL_RD)?,
             L3D_CACHE | LL_CACHE => count(L3D_CACHE_RD)? + effect(Effect::L3Write),
             L3D_CACHE_REFILL | L3D_CACHE_REFILL_RD | L3D_CACHE_LMISS_RD => count(LL_CACHE_MISS_RD)?,
             L3D_CACHE_ALLOCATE => effect(Effect::L3Allocation),

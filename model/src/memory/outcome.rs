@@ -42,12 +42,13 @@ pub enum Effect {
     Claim,
     /// The prefetcher brought a line from L2 into L1D.
     PrefetchFromL2,
-    /// It brought one from beyond L2.
-    Prefetch,
+    /// It brought one from the L3 or from another core.
+    PrefetchFromNearby,
+    PrefetchFromMemory,
 }
 
 impl Effect {
-    pub const COUNT: usize = Self::Prefetch as usize + 1;
+    pub const COUNT: usize = Self::PrefetchFromMemory as usize + 1;
 }
 
 /// How often each [`Effect`] happened, in four bits each, so that an outcome fits in registers.

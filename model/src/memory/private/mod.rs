@@ -218,7 +218,12 @@ impl<'a> PrivateCaches<'a> {
         if !COMMON {
             self.prefetched[index] = Some((line, served));
         }
-        effects + if served == Served::L2 { Effect::PrefetchFromL2 } else { Effect::Prefetch }
+        effects
+            + match served {
+                Served::L2 => Effect::PrefetchFromL2,
+                Served::Memory => Effect::PrefetchFromMemory,
+                _ => Effect::PrefetchFromNearby,
+            }
     }
 
     /// A prefetch instruction for this level. A line that is near enough counts as found in L1.
