@@ -22,6 +22,7 @@ SECTIONS
     /* All that the harness runs while a sample is counted. The model may ignore the code behind it. */
     .window : ALIGN(4096) { *(.text.vectors) *(.text.window) }
     .text : ALIGN(4096) { *(.text .text.*) }
+    .vector_state : { *(.vector_state) }
     .rodata : ALIGN(4096) { __rodata_start = .; *(.rodata .rodata.*) *(.got) }
     .data : ALIGN(4096) { __data_start = .; *(.data .data.*) __data_end = .; }
 

@@ -90,11 +90,11 @@ fn random_kernels_that_change_their_memory_add_up_across_passes_and_repeats() {
 }
 
 #[test]
-fn every_pass_and_repeat_writes_it_all_and_a_later_kernel_finds_what_one_sample_left() {
+fn every_pass_repeat_and_later_kernel_finds_zeros() {
     let folder = Folder::new();
     let results = folder.write("k.S", MARK).measure("run k.S:mark k.S:mark --repeat 3");
     for event in ["L1D_CACHE_WR", "MEM_ACCESS_WR"] {
-        assert_eq!((counts(&results, event), status(&results, event)), (vec![4096, 0], &"counted".into()));
+        assert_eq!((counts(&results, event), status(&results, event)), (vec![4096, 4096], &"counted".into()));
     }
     for options in ["--no-model", "--memory noncacheable", "--el 0"] {
         assert_eq!(
@@ -163,11 +163,12 @@ fn the_set_up_runs_before_each_call_and_the_warm_up_as_often_as_asked() {
 #[test]
 fn a_kernel_with_state_outside_its_memory_is_estimated() {
     let folder = Folder::new();
-    let count_calls = "mrs x1, tpidr_el0; add x1, x1, #1; msr tpidr_el0, x1";
+    // The timer's compare value, which the firmware has no use for.
+    let count_calls = "mrs x1, cntv_cval_el0; add x1, x1, #1; msr cntv_cval_el0, x1";
     folder.write("loop.S", format!(".global k\nk: {count_calls}\n1: subs x1, x1, #1; b.ne 1b; ret"));
     folder.write("roam.S", format!(".global k\nk: {count_calls}; add x0, x0, x1, lsl 12; str x1, [x0]; ret"));
     for (line, note) in [
-        ("loop.S", "different work"),
+        ("loop.S -e @l1d", "different work"),
         ("loop.S -e instructions --repeat 2", "different work"),
         ("roam.S", "other pages each time"),
     ] {
@@ -180,17 +181,14 @@ fn a_kernel_with_state_outside_its_memory_is_estimated() {
 }
 
 #[test]
-fn with_no_ram_to_save_its_pages_in_a_kernel_is_estimated() {
+fn a_kernel_that_writes_all_of_the_big_region_needs_no_more_ram() {
     let folder = Folder::new();
     folder.write(
         "k.S",
         ".global k\nk: mov x1, #32\n1: str x1, [x0]; add x0, x0, #512, lsl 12; subs x1, x1, #1; b.ne 1b; ret",
     );
     let results = folder.measure("run k.S -e instructions --no-model --qemu-arg=-m --qemu-arg=128M");
-    assert!(
-        notes(&results).contains("RAM to save") && status(&results, "INST_RETIRED") == "estimated",
-        "{results:#}"
-    );
+    assert_eq!((&*notes(&results), status(&results, "INST_RETIRED")), ("[]", &"counted".into()));
 }
 
 #[test]

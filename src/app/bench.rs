@@ -6,15 +6,15 @@ use crate::hw::{
     callee::Callee,
     cpu,
     group::{Seat, Stopped},
-    kernel_space::{self, KernelSpace},
+    kernel_space::{self, KernelSpace, Pages},
     keys::Watch,
-    shortcut,
+    registers, shortcut,
     snapshot::{Snapshot, with_snapshot},
-    window::{self, Call, Returned, Sweep},
+    window::{self, Call, Returned},
 };
 use alloc::{format, vec::Vec};
 use baremeter_firmware::{
-    measure::{caveat::PREFETCHED, label::Label},
+    measure::label::Label,
     platform::{
         fault::Fault,
         geometry::Cache,
@@ -22,7 +22,7 @@ use baremeter_firmware::{
     },
     protocol::{
         plan::Plan,
-        request::{CacheState, Program},
+        request::{Arguments, CacheState, Program},
     },
 };
 
@@ -53,8 +53,8 @@ pub struct Called {
     pub returned: Returned,
     /// No other core ran during it.
     pub ran_alone: bool,
-    /// It wrote a page that had to be saved first, and the saving was counted too.
-    pub saved_a_page: bool,
+    /// It wrote a page that no earlier call had, and the fault on that was counted too.
+    pub wrote_a_new_page: bool,
     /// A key was typed during it, and taking that in was counted too.
     pub took_a_key: bool,
     /// The `Caveat::bit`s of what the model left out.
@@ -71,17 +71,18 @@ pub struct Bench<'a, 'b> {
     /// On all but the first core of a group, it only finds that core's thread-local variables.
     constructors: Option<Callee>,
     setup: Option<Callee>,
+    /// The lines of the test regions that a built-in uses.
+    footprint: Vec<Span>,
     /// The lines that we know it to use, and the descriptors that map them. The snapshot finds the rest.
     spans: Vec<Span>,
     /// Without one, Ctrl-C waits for the prompt like any key.
     keys: Option<Watch>,
-    /// Every level, then L1 again for the lines that reading this list brought in.
-    sweeps: Vec<Sweep>,
-    /// The fewest ways of any cache behind L1.
-    outer_ways: u64,
-    /// On the model, cleaning its own lines is not enough: it overfills a set, has run a PRFM, or takes
-    /// turns with other cores by a clock that the harness's own lines would sway.
-    needs_sweeps: bool,
+    /// The caches that are emptied by set and way before and after the measurement, and how many of
+    /// them before each sample too.
+    caches: &'a [Cache],
+    levels_to_sweep: usize,
+    /// TPIDR_EL0 at the start of a sample.
+    thread_pointer: u64,
     /// The type that the test regions should have.
     attribute: u8,
 }
@@ -112,7 +113,7 @@ impl<'a, 'b> Bench<'a, 'b> {
     pub fn new(
         plan: &'a Plan,
         stage: &'a Stage<'b>,
-        caches: &[Cache],
+        caches: &'a [Cache],
         keys: Option<Watch>,
         seat: Option<Seat<'a>>,
     ) -> Result<Self, Failure> {
@@ -122,16 +123,10 @@ impl<'a, 'b> Bench<'a, 'b> {
         let attribute =
             space.set_region_type(request.memory, plan.ring.as_ref().is_some_and(|ring| !ring.in_pages));
         let (rank, ranks) = seat.map_or((0, 1), |seat| (seat.rank, seat.ranks()));
-        let to_sweep = match caches {
-            // A ring is measured once its laps have pushed out all else, so it needs no cache emptied.
-            _ if plan.ring.is_some() => &[],
-            // The model's cores have one L3, and the last of a group cleans last.
-            [_, _, _] if stage.is_modelled && rank + 1 < ranks => &caches[..2],
-            _ => caches,
-        };
         let mut arguments = request.arguments(caches.first().map_or(LARGEST_L1_WAY, |l1| l1.way_size()));
         if let Program::BuiltIn(_) = request.program {
-            (arguments[3], arguments[4]) = (rank as u64, ranks as u64);
+            arguments.general[3] = rank as u64;
+            arguments.general[4] = ranks as u64;
         }
         let given = |offset, arguments| {
             let callee = Callee::uploaded(stage.trust, space, offset, arguments);
@@ -148,24 +143,25 @@ impl<'a, 'b> Bench<'a, 'b> {
             }
             Program::Uploaded { entry, baseline, .. } => (uploaded(entry)?, uploaded(baseline)?, Vec::new()),
         };
-        let constructors =
-            plan.constructors.map(|offset| given(offset, arguments.map(|_| rank as u64))).transpose()?;
+        let constructors = plan
+            .constructors
+            .map(|offset| given(offset, Arguments::starting_with(&[rank as u64])))
+            .transpose()?;
         let setup = plan.setup.as_ref().filter(|_| rank == 0).map(|setup| uploaded(setup.1)).transpose()?;
         spans.iter_mut().for_each(reach_end_of_page);
         let overfills_a_set = caches.iter().skip(1).any(|&cache| most_in_one_set(&spans, cache) > cache.ways);
+        // A built-in's lines are cleaned by address. Other lines matter only once they compete with those.
+        let needs_every_level = plan.has_upload() || overfills_a_set || seat.is_some();
+        let footprint = spans.clone();
         spans.extend(Callee::common_lines(seat.map(|seat| seat.rank)));
-        let pages = spans
-            .iter()
-            .flat_map(|span| span.addresses().step_by((layout::PAGE / span.stride).max(1) as usize));
         let mut tables = Vec::new();
-        pages
-            .flat_map(|page| space.descriptors(page))
-            .for_each(|descriptor| layout::add_line(&mut tables, descriptor));
+        for descriptor in spans.iter().flat_map(|span| span.pages()).flat_map(|page| space.descriptors(page))
+        {
+            layout::add_line(&mut tables, descriptor);
+        }
         spans.extend(tables);
-        let levels = to_sweep.iter().enumerate();
-        let sweeps =
-            levels.clone().chain(levels.take(1)).map(|(level, &cache)| Sweep::new(level, cache)).collect();
-        let outer_ways = caches.iter().skip(1).map(|cache| cache.ways).min().unwrap_or(0);
+        // A ring is measured once its laps have pushed out all else, so it needs no cache emptied.
+        let caches = if plan.ring.is_some() { &[] } else { caches };
         Ok(Self {
             plan,
             stage,
@@ -176,9 +172,10 @@ impl<'a, 'b> Bench<'a, 'b> {
             setup,
             spans,
             keys,
-            sweeps,
-            outer_ways,
-            needs_sweeps: (overfills_a_set || seat.is_some()) && stage.is_modelled,
+            footprint,
+            caches,
+            levels_to_sweep: if needs_every_level { caches.len() } else { caches.len().min(1) },
+            thread_pointer: 0,
             attribute,
         })
     }
@@ -210,31 +207,33 @@ impl<'a, 'b> Bench<'a, 'b> {
         self.agree(false).map(drop)
     }
 
-    /// Whether each sample has started from the same memory.
-    pub fn restores_memory(&self) -> bool {
-        self.snapshot(|snapshot, _| snapshot.is_incomplete) != Some(true)
-    }
-
-    /// Lets the kernel write where it likes, at the price of [`Self::restores_memory`].
-    pub fn stop_restoring(&mut self) {
-        self.snapshot_once(Snapshot::give_up);
+    /// Lets the kernel write where it likes, at the price of restoring all of its memory for each sample.
+    pub fn stop_watching_memory(&mut self) {
+        self.snapshot_once(Snapshot::stop_watching);
     }
 
     /// Fills in the kernel's data, with no cache holding what ran before.
     pub fn prepare(&mut self) -> Result<(), Failure> {
         let memory = &self.stage.memory;
+        // A built-in reads nothing that it has not written, so it need not wait for this.
+        self.snapshot_once(|_, space| space.reset());
         match self.plan.request.program {
             _ if let Some(ring) = &self.plan.ring => memory.lock().space.link(ring),
             Program::BuiltIn(kernel) => {
-                self.flush(&self.sweeps);
-                let parameter = self.plan.request.arguments(0)[1];
-                kernel.prepare.inspect(|prepare| prepare(parameter, memory.lock().space.big_region()));
+                self.flush(self.caches);
+                if let Some(prepare) = kernel.prepare {
+                    prepare(self.plan.request.arguments(0).general[1], memory.lock().space.big_region());
+                }
             }
-            Program::Uploaded { .. } => memory.lock().space.install_data(),
+            Program::Uploaded { .. } => {}
         }
         let is_follower = !self.is_first();
-        let once = self.constructors.take_if(|_| is_follower);
-        once.map_or(Ok(()), |callee| self.enter(Call::plain(callee)).map(drop))
+        if let Some(callee) = self.constructors.take_if(|_| is_follower) {
+            registers::reset_for_sample(0);
+            self.enter(Call::plain(callee))?;
+            self.thread_pointer = registers::thread_pointer();
+        }
+        Ok(())
     }
 
     /// Runs an uploaded kernel as a sample would, to learn which pages it uses. Returns whether it
@@ -252,37 +251,19 @@ impl<'a, 'b> Bench<'a, 'b> {
             Err(stop) if self.seat.is_some() => return Err(stop),
             _ => ending.is_ok(),
         };
-        self.needs_sweeps |= self.take_caveats() & PREFETCHED != 0;
-        self.snapshot_once(|snapshot, space| snapshot.end_rehearsal(space, reached_its_end));
+        self.snapshot_once(Snapshot::end_rehearsal);
         self.wait_for_others()?;
         // The page tables have been written all over.
-        in_turn(self.seat, || self.flush(&self.sweeps));
+        in_turn(self.seat, || self.flush(self.caches));
         match ending {
             Err(stop) if self.keys.as_ref().is_some_and(|keys| keys.is_cancelled) => Err(stop),
             _ => Ok(reached_its_end),
         }
     }
 
-    fn flush(&self, sweeps: &[Sweep]) {
+    fn flush(&self, sweeps: &[Cache]) {
         let call = Call { spans: &self.spans, sweeps, ..Call::plain(Callee::empty()) };
         assert!(window::call(call, &self.stage.memory, None).is_ok(), "the empty kernel cannot fault");
-    }
-
-    /// Cleans an uploaded kernel's memory by address, and says how many of the sweeps must follow.
-    fn clean(&self) -> usize {
-        let (is_modelled, l1_only) = (self.stage.is_modelled, self.sweeps.len().min(1));
-        // A built-in's footprint is among the spans.
-        let Some(pages) = self.snapshot(|snapshot, space| snapshot.pages(space)) else {
-            return if self.needs_sweeps { self.sweeps.len() } else { l1_only };
-        };
-        // On silicon, sweeps also drop what a prefetch brought from pages that the kernel never reads.
-        // On the model each instruction traps, so we choose. Sweeps reach every cache there, and they
-        // are needed once the kernel can fill a set, since the harness's lines would then sway evictions.
-        let is_small = pages.is_some_and(|pages| pages <= self.outer_ways) && !self.needs_sweeps;
-        if is_small || !is_modelled {
-            self.snapshot_once(|snapshot, space| snapshot.clean(space));
-        }
-        if is_small && is_modelled { l1_only } else { self.sweeps.len() }
     }
 
     fn call_for(&self, subject: Subject, Counting { control, readable }: Counting) -> Call<'a> {
@@ -302,6 +283,7 @@ impl<'a, 'b> Bench<'a, 'b> {
 
     /// Runs what comes before the cleaning: the constructors, and a cold sample's set-up.
     fn run_first(&mut self, call: Call<'a>) -> Result<Call<'a>, Failure> {
+        registers::reset_for_sample(self.thread_pointer);
         for callee in self.constructors.into_iter().chain(self.setup.filter(|_| call.setup.is_none())) {
             self.enter(Call { el: call.el, readable: call.readable, ..Call::plain(callee) })?;
         }
@@ -317,19 +299,19 @@ impl<'a, 'b> Bench<'a, 'b> {
         self.snapshot_once(Snapshot::restore);
         let call = self.run_first(self.call_for(subject, counting))?;
         self.check_memory_type()?;
-        let sweeps = self.clean();
+        self.snapshot_once(Snapshot::clean);
         self.wait_for_others()?;
         let (faults, interrupts) = (self.faults(), self.interrupts());
         self.take_caveats();
-        let call = Call { spans: &self.spans, sweeps: &self.sweeps[..sweeps], ..call };
+        let call = Call { spans: &self.spans, sweeps: &self.caches[..self.levels_to_sweep], ..call };
         let (returned, ran_alone) =
             cpu::watch_other_cores(|| window::call(call, &self.stage.memory, self.keys.as_mut()));
         let (caveats, returned) = (self.take_caveats(), returned.map_err(|fault| self.blame(fault))?);
         self.check_memory_type()?;
         // What disturbs one core of a group disturbs them all.
-        let saved_a_page = self.agree(self.faults() != faults)?;
+        let wrote_a_new_page = self.agree(self.faults() != faults)?;
         let took_a_key = self.agree(self.interrupts() != interrupts)?;
-        Ok(Called { returned, ran_alone, saved_a_page, took_a_key, caveats })
+        Ok(Called { returned, ran_alone, wrote_a_new_page, took_a_key, caveats })
     }
 
     /// Does `work`, which takes a sample, so that the model can say where its events came from.
@@ -379,7 +361,16 @@ impl Drop for Bench<'_, '_> {
     fn drop(&mut self) {
         cpu::restore_translation();
         kernel_space::enter();
-        self.snapshot(Snapshot::stop_protecting);
-        self.flush(&self.sweeps[..self.clean()]);
+        self.snapshot_once(Snapshot::clean);
+        self.snapshot_once(Snapshot::finish);
+        if matches!(self.plan.request.program, Program::BuiltIn(_)) {
+            let mut written = Pages::default();
+            let top_of_stack = layout::stack_of(self.seat.map_or(0, |seat| seat.rank)).end - 1;
+            for address in self.footprint.iter().flat_map(|span| span.pages()).chain([top_of_stack]) {
+                written.insert(address);
+            }
+            self.stage.memory.lock().space.note_written(written);
+        }
+        self.flush(&self.caches[..self.levels_to_sweep]);
     }
 }

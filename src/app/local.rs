@@ -187,6 +187,7 @@ impl Local {
             let stage = resources.stage([plan]);
             let mut bench = Bench::new(plan, &stage, caches, Some(keys), None)?;
             bench.prepare()?;
+            bench.stop_watching_memory(); // There is no rehearsal.
             bench.call(Subject::Kernel, Counting { control: pmu.running_control(), readable })
         })?;
         Ok(Caveat::among(called.caveats)

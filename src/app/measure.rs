@@ -31,8 +31,8 @@ const SAMPLE_BYTES: usize = 128 << 10;
 /// Tries at a sample with no other core in it. QEMU's turns get ever shorter as one of its timers
 /// comes due, so several in a row may fail.
 const TRIES_TO_RUN_ALONE: usize = 12;
-/// Tries at a sample that writes only pages that have been saved.
-const TRIES_TO_SAVE: usize = 3;
+/// Tries at a sample that writes no page for the first time.
+const TRIES_TO_FIND_PAGES: usize = 3;
 
 /// The passes for the events that this core can count, if so many `cores` take their samples at once.
 pub fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Result<Vec<Pass>, BadInput> {
@@ -135,10 +135,8 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             self.sample(&programmed, Subject::Kernel, None)?;
         }
         let is_comparable = self.samples.other_cores != OtherCores::CountedToo;
-        self.samples.doubt = self.repeatability.filter(|_| is_comparable).and_then(|seen| seen.doubt()).or_else(|| {
-            let why = "the kernel wrote more than there is RAM to save, or other pages each time, so its samples did not start from the same memory";
-            (!self.bench.restores_memory()).then(|| why.into())
-        });
+        let other_work = self.repeatability.filter(|_| is_comparable).and_then(|seen| seen.doubt());
+        self.samples.doubt = other_work.or(self.samples.doubt);
         Ok(self.samples)
     }
 
@@ -251,9 +249,14 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
                 && instructions.is_some()
                 && self.samples.other_cores == OtherCores::KeptOut;
             (saved, accompanied) =
-                (saved + usize::from(called.saved_a_page), accompanied + usize::from(had_company));
-            match (called.saved_a_page, had_company) {
-                (true, _) if saved == TRIES_TO_SAVE => self.bench.stop_restoring(),
+                (saved + usize::from(called.wrote_a_new_page), accompanied + usize::from(had_company));
+            match (called.wrote_a_new_page, had_company) {
+                (true, _) if saved == TRIES_TO_FIND_PAGES => {
+                    self.bench.stop_watching_memory();
+                    self.samples.doubt = Some(
+                        "the kernel wrote other pages each time, so its samples did different work".into(),
+                    );
+                }
                 (false, true) if accompanied >= TRIES_TO_RUN_ALONE => {
                     self.samples.other_cores = OtherCores::CountedToo;
                     break called;

@@ -11,7 +11,6 @@ pub struct Resources {
     pub space: KernelSpace,
     pub trust: TrustInUploads,
     pub is_modelled: bool,
-    /// `None` also under the model of version 0.1.0, which does not describe itself.
     pub model: Option<ModelSetup>,
 }
 
@@ -19,7 +18,6 @@ pub struct Resources {
 pub struct Stage<'a> {
     pub memory: SharedMemory<'a>,
     pub trust: TrustInUploads,
-    pub is_modelled: bool,
     pub model: Option<&'a ModelSetup>,
 }
 
@@ -27,6 +25,6 @@ impl Resources {
     pub fn stage<'a>(&mut self, plans: impl IntoIterator<Item = &'a Plan>) -> Stage<'_> {
         let snapshot = plans.into_iter().any(Plan::has_upload).then(Snapshot::default);
         let memory = SharedMemory::new(KernelMemory { space: &mut self.space, snapshot });
-        Stage { memory, trust: self.trust, is_modelled: self.is_modelled, model: self.model.as_ref() }
+        Stage { memory, trust: self.trust, model: self.model.as_ref() }
     }
 }

@@ -165,7 +165,7 @@ impl Shell {
         let resources = &self.system.resources;
         plan.offsets().try_for_each(|offset| {
             self.uploads.ensure_whole()?;
-            let callee = Callee::uploaded(resources.trust, &resources.space, offset, [0; 8]);
+            let callee = Callee::uploaded(resources.trust, &resources.space, offset, Default::default());
             callee.map(drop).ok_or_else(|| bad!("the upload has no instruction at offset {offset}"))
         })
     }

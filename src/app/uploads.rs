@@ -49,7 +49,7 @@ impl Uploads {
 
     fn publish_if_whole(&self, space: &mut KernelSpace) {
         if self.0.whole().is_ok() {
-            space.publish_code();
+            space.publish_upload();
         }
     }
 

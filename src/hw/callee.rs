@@ -10,7 +10,7 @@ use baremeter_firmware::{
     kernels::{self, Kernel},
     measure::meeting::MAX_RANKS,
     platform::layout::{self, LINE, REGION, Span},
-    protocol::ring::Ring,
+    protocol::{request::Arguments, ring::Ring},
 };
 use baremeter_pmu::driver::Counter;
 
@@ -30,7 +30,7 @@ impl TrustInUploads {
 #[derive(Clone, Copy)]
 pub struct Callee {
     pub(super) entry: u64,
-    pub(super) arguments: [u64; 8],
+    pub(super) arguments: Arguments,
     pub(super) inline: Option<u32>,
 }
 
@@ -44,7 +44,7 @@ impl Callee {
     pub fn empty() -> Self {
         Self {
             entry: in_kernel_space(kernels::empty::code as *const () as usize),
-            arguments: [0; 8],
+            arguments: Arguments::default(),
             inline: None,
         }
     }
@@ -55,20 +55,23 @@ impl Callee {
     }
 
     /// A built-in kernel and the lines that it touches, unless those would leave the test regions.
-    pub fn built_in(name: &str, arguments: [u64; 8]) -> Option<(Self, Vec<Span>)> {
+    pub fn built_in(name: &str, given: Arguments) -> Option<(Self, Vec<Span>)> {
+        let arguments = given.general;
         let is_valid = |kernel: &&Kernel| {
             kernel.parameters().zip(&arguments[1..]).all(|(own, &value)| own.check(value).is_ok())
         };
         let kernel = Kernel::find(name).filter(is_valid).filter(|_| arguments[3] < MAX_RANKS as u64)?;
         let footprint = (kernel.footprint)(arguments[1], arguments[2]);
         let stays = arguments[0] == REGION && footprint.iter().all(|span| span.is_in_a_region());
-        stays.then(|| (Self { entry: in_kernel_space(kernel.address()), arguments, inline: None }, footprint))
+        stays.then(|| {
+            (Self { entry: in_kernel_space(kernel.address()), arguments: given, inline: None }, footprint)
+        })
     }
 
     /// The kernel that follows a ring. It only loads, so a wrong pointer would at worst be a fault.
     pub fn ring(ring: &Ring) -> Self {
         let entry = in_kernel_space(kernels::ring::code as *const () as usize);
-        Self { entry, arguments: [ring.start(), ring.steps(), 0, 0, 0, 0, 0, 0], inline: None }
+        Self { entry, arguments: Arguments::starting_with(&[ring.start(), ring.steps()]), inline: None }
     }
 
     /// The function at `offset` in the upload, if there is an instruction there.
@@ -76,7 +79,7 @@ impl Callee {
         _: TrustInUploads,
         space: &KernelSpace,
         offset: u32,
-        arguments: [u64; 8],
+        arguments: Arguments,
     ) -> Option<Self> {
         let entry = layout::CODE + u64::from(offset);
         (offset.is_multiple_of(4) && space.code().contains(&entry)).then_some(Self {

@@ -28,6 +28,11 @@ pub(super) const SCTLR: u64 = {
     SCTLR_RES1 | on | DZE::SET.value | UCT::SET.value | NTWI::SET.value | NTWE::SET.value | UCI::SET.value
 };
 
+pub(super) fn has_sve() -> bool {
+    // Kept in a register by `init`, since a read of an ID register may trap to a hypervisor.
+    CPACR_EL1.matches_all(CPACR_EL1::ZEN::TrapNothing)
+}
+
 pub(super) fn init() {
     let has_sve = ID_AA64PFR0_EL1.read(ID_AA64PFR0_EL1::SVE) != 0;
     // Kernels may use FP and SVE; the harness itself is soft-float.
@@ -36,11 +41,7 @@ pub(super) fn init() {
             + if has_sve { CPACR_EL1::ZEN::TrapNothing } else { CPACR_EL1::ZEN::CLEAR },
     );
     MDSCR_EL1.set(0);
-    barrier::isb(barrier::SY); // ZCR_EL1 traps until CPACR_EL1 has taken effect.
-    if has_sve {
-        // SAFETY: the core has SVE, and ZCR_EL1 only sets the length of registers that we never use.
-        unsafe { asm!("msr s3_0_c1_c2_0, {}", in(reg) 0xfu64, options(nomem, nostack)) };
-    }
+    barrier::isb(barrier::SY); // The vector registers trap until CPACR_EL1 has taken effect.
 }
 
 /// From now on an SError is reported where it happens. The boot loader may have left one pending,
@@ -64,14 +65,31 @@ pub(super) fn has_ssbs() -> bool {
     ID_AA64PFR1_EL1.get() & SSBS_FIELD != 0
 }
 
-/// Undoes what a kernel at EL1 may have done to memory types.
-pub fn restore_translation() {
+fn system_control() -> u64 {
     /// PSTATE.SSBS stays set in an exception.
     const DSSBS: u64 = 1 << 44;
+    if has_ssbs() { SCTLR | DSSBS } else { SCTLR }
+}
+
+/// Undoes what a kernel at EL1 may have done to memory types.
+pub fn restore_translation() {
     MAIR_EL1.set(MAIR);
-    SCTLR_EL1.set(if has_ssbs() { SCTLR | DSSBS } else { SCTLR });
+    SCTLR_EL1.set(system_control());
+    CONTEXTIDR_EL1.set(0);
+    CSSELR_EL1.set(0);
     barrier::isb(barrier::SY); // The TLB may hold the old attributes, and must refill with the new.
     flush_local_tlb();
+}
+
+/// Undoes what it may have done to the length of vectors, and to controls such as alignment checks.
+pub(super) fn restore_controls() {
+    if has_sve() {
+        // SAFETY: the core has SVE, and ZCR_EL1 only sets the length of registers that we never use.
+        unsafe { asm!("msr s3_0_c1_c2_0, {}", in(reg) 0xfu64, options(nomem, nostack)) };
+    }
+    if SCTLR_EL1.get() != system_control() {
+        restore_translation();
+    }
 }
 
 pub(super) fn flush_local_tlb() {

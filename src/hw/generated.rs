@@ -19,13 +19,16 @@ const MOVK: u32 = 0xf280_0000;
 const MRS_X17_MPIDR: u32 = 0xd538_00b1;
 const AND_X17_X16: u32 = 0x8a10_0231;
 const CMP_X16_X17: u32 = 0xeb11_021f;
+const CLEAR_FLAGS: u32 = 0xd51b_421f; // MSR NZCV, XZR
+const FMOV_D0_X0: u32 = 0x9e67_0000;
+const XZR: u32 = 31;
 const B_EQ: u32 = 0x5400_0000;
 
 /// Where a kernel of one instruction is put, behind the code that sets the registers.
-pub const INLINE_ENTRY: u64 = GENERATED + 0x140;
+pub const INLINE_ENTRY: u64 = GENERATED + COPY_SIZE - 8;
 
 const FIRST_COPY: u64 = GENERATED + 0x100;
-const COPY_SIZE: u64 = 0x180;
+const COPY_SIZE: u64 = 0x1e0;
 const _: () = assert!(copy_for(MAX_RANKS - 1).end <= GENERATED + PAGE);
 
 /// Where the code of one of the cores that run together is.
@@ -41,11 +44,25 @@ fn load(register: u32, value: u64) -> impl Iterator<Item = u32> {
     })
 }
 
-/// Sets these registers, and returns. The rest up to x29 are zeroed, so that a kernel never meets a pointer
-/// of the harness's, or what an earlier call left.
-pub fn setting(registers: impl Iterator<Item = (u32, u64)>, inline: Option<u32>) -> Vec<u32> {
+/// Sets `d0` to `d7` and these general registers, and returns. The flags and the other registers up to x29
+/// are zeroed, so that a kernel never meets a pointer of the harness's, or what an earlier call left.
+pub fn setting(
+    floats: [u64; 8],
+    registers: impl Iterator<Item = (u32, u64)>,
+    inline: Option<u32>,
+) -> Vec<u32> {
     const WORDS: usize = (INLINE_ENTRY - GENERATED) as usize / 4;
-    let (mut code, mut used) = (Vec::with_capacity(WORDS + 2), 0u32);
+    let mut code = Vec::with_capacity(WORDS + 2);
+    code.push(CLEAR_FLAGS);
+    for (register, bits) in (0..).zip(floats) {
+        if bits == 0 {
+            code.push(FMOV_D0_X0 | XZR << 5 | register);
+        } else {
+            code.extend(load(0, bits));
+            code.push(FMOV_D0_X0 | register);
+        }
+    }
+    let mut used = 0u32;
     for (register, value) in registers {
         code.extend(load(register, value));
         used |= 1 << register;

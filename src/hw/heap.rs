@@ -10,7 +10,7 @@ use core::{
 use linked_list_allocator::Heap;
 use spin::mutex::SpinMutex;
 
-const SIZE: usize = 256 << 10;
+const SIZE: usize = 1 << 20;
 
 #[unsafe(link_section = ".bss.heap")]
 static mut SPACE: MaybeUninit<[u8; SIZE]> = MaybeUninit::uninit();

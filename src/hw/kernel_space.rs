@@ -1,9 +1,13 @@
 //! The kernels' half of the address space, and the RAM behind it: the test regions, the stack, and
 //! an upload's code and data.
+//!
+//! That memory has one *first state*: zeros, but for an upload's code and the first values of its
+//! variables. Whoever lets a kernel write says where, so that the state can be brought back.
 
 use super::{
     cache, cpu,
     memory::{self, KERNEL_TABLES, Memory, SPARE, STACK_SIZE, STACKS, STACKS_END, publish_descriptors},
+    watchdog,
 };
 use aarch64_cpu::{asm::barrier, registers::*};
 use alloc::vec::Vec;
@@ -12,6 +16,7 @@ use baremeter_firmware::{
     platform::{
         board::Board,
         layout::{self, CHUNK, PAGE, STACK, Span},
+        page_set::PageSet,
         paging::{Mapping, Permission, Root, Table, Tables},
     },
     protocol::{
@@ -74,8 +79,8 @@ struct FreeRam {
     banks: Vec<Range<u64>>,
     reserved: Vec<Range<u64>>,
     image: u64,
-    /// How many stacks kernels have besides the first. They take one chunk between them.
-    further_stacks: usize,
+    /// Its chunks above the image have held zeros since boot, unless we have written them.
+    is_zeroed: bool,
 }
 
 impl FreeRam {
@@ -83,14 +88,45 @@ impl FreeRam {
         layout::free_chunks(&self.banks, &self.reserved, self.image)
     }
 
-    /// How many are always in use: the regions', one of page tables, and those of stacks.
-    fn fixed(&self) -> usize {
-        layout::region_chunks().count() + 2 + usize::from(self.further_stacks > 0)
+    fn starts_as_zeros(&self, chunk: u64) -> bool {
+        self.is_zeroed && chunk > self.image
     }
 
-    /// Those that are left for uploads and saved pages.
+    /// How many are always in use: the regions', one of page tables, and two of stacks.
+    fn fixed(&self) -> usize {
+        layout::region_chunks().count() + 3
+    }
+
+    /// Those that are left for uploads.
     fn spare(&self) -> impl Iterator<Item = u64> {
         self.chunks().skip(self.fixed()).take(((SPARE.end - SPARE.start) / CHUNK) as usize)
+    }
+}
+
+/// Some of the pages that kernels may write.
+pub enum Pages {
+    These(PageSet),
+    All,
+}
+
+impl Default for Pages {
+    fn default() -> Self {
+        Self::These(PageSet::default())
+    }
+}
+
+impl Pages {
+    pub fn insert(&mut self, address: u64) {
+        if let Self::These(set) = self {
+            set.insert(address);
+        }
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        match self {
+            Self::These(set) => set.contains(address),
+            Self::All => true,
+        }
     }
 }
 
@@ -99,15 +135,18 @@ pub struct KernelSpace {
     pub memory: Memory,
     tables: Tables<'static>,
     free: FreeRam,
-    /// How many bytes of [`SPARE`] are mapped. It starts with the upload as it was sent, then the
-    /// upload's writable part, and then saved pages.
+    /// How many bytes of [`SPARE`] are mapped. It starts with the upload as it was sent, and the
+    /// upload's writable part follows.
     spare_mapped: u64,
     upload: Option<Shape>,
     region_mapping: Mapping,
     /// The regions are mapped in whole chunks, not in pages.
     in_blocks: bool,
-    /// How much of the big region a ring may have left dirty.
-    ring_extent: u64,
+    /// Where memory may differ from its first state.
+    written: Pages,
+    /// A cache may hold any line of the regions, which matters only if their type changes.
+    may_be_cached: bool,
+    has_other_cores: bool,
 }
 
 fn whole_chunks(bytes: u64) -> u64 {
@@ -115,14 +154,15 @@ fn whole_chunks(bytes: u64) -> u64 {
 }
 
 impl KernelSpace {
-    /// Takes free RAM, and maps everything of `layout` but an upload.
-    pub fn new(mut memory: Memory, board: &Board) -> Result<Self, TooLittleRam> {
+    /// Takes free RAM, and maps everything of `layout` but an upload. `is_zeroed` promises that the
+    /// RAM above the image holds zeros.
+    pub fn new(mut memory: Memory, board: &Board, is_zeroed: bool) -> Result<Self, TooLittleRam> {
         let occupied = memory.occupied();
         let free = FreeRam {
             banks: board.ram.clone(),
             image: occupied[0].start,
             reserved: [&board.reserved[..], &occupied].concat(),
-            further_stacks: board.cpus.len().clamp(1, MAX_RANKS) - 1,
+            is_zeroed,
         };
         let needed = free.fixed() + UPLOAD_CHUNKS;
         let chunks: Vec<u64> = free.chunks().take(needed).collect();
@@ -148,6 +188,7 @@ impl KernelSpace {
         };
         ROOT_ADDRESS.store(tables + FIRST_TABLE, Relaxed);
         let tables = Tables::new(pool, tables + FIRST_TABLE, 0);
+        let is_all_zeros = chunks.iter().all(|&chunk| free.starts_as_zeros(chunk));
         let mut space = Self {
             memory,
             tables,
@@ -156,7 +197,9 @@ impl KernelSpace {
             upload: None,
             region_mapping: Mapping::KERNEL_DATA,
             in_blocks: false,
-            ring_extent: 0,
+            written: if is_all_zeros { Pages::default() } else { Pages::All },
+            may_be_cached: false,
+            has_other_cores: board.cpus.len() > 1,
         };
         space.map_all();
         Ok(space)
@@ -189,6 +232,12 @@ impl KernelSpace {
         ] {
             self.tables.map(ROOT, address, physical, size, mapping);
         }
+        // On every machine and before the upload, so that each table's address, and so its place in the
+        // caches, depends neither on the number of cores nor on the last upload.
+        for rank in 1..MAX_RANKS {
+            let physical = further_stacks + rank as u64 * stack_size;
+            self.tables.map(ROOT, layout::stack_of(rank).start, physical, stack_size, Mapping::KERNEL_DATA);
+        }
         if let Some(shape) = self.upload {
             let mut spare = self.free.spare();
             for (offset, physical) in (0..whole_chunks(shape.sent())).step_by(CHUNK as usize).zip(&mut spare)
@@ -201,13 +250,9 @@ impl KernelSpace {
                 self.tables.map(ROOT, address, physical, CHUNK, Mapping::KERNEL_DATA);
             }
         }
-        for rank in 1..=self.free.further_stacks {
-            let physical = further_stacks + rank as u64 * stack_size;
-            self.tables.map(ROOT, layout::stack_of(rank).start, physical, stack_size, Mapping::KERNEL_DATA);
-        }
         publish_descriptors();
         enter();
-        if self.free.further_stacks > 0 {
+        if self.has_other_cores {
             // Or another core's walks would find the tables in this core's caches, which no sweep of its own empties.
             let start = KERNEL_TABLES + FIRST_TABLE;
             cache::clean(Span::covering(start..start + self.tables.used() as u64 * PAGE));
@@ -218,11 +263,16 @@ impl KernelSpace {
         shape.data_address..shape.data_address + whole_chunks(shape.writable())
     }
 
-    /// Maps the first `bytes` of [`SPARE`], if there is that much RAM.
+    /// Maps the first `bytes` of [`SPARE`] to zeros, if there is that much RAM.
     fn map_spare(&mut self, bytes: u64) -> bool {
         let wanted = (self.spare_mapped..bytes).step_by(CHUNK as usize);
-        for (offset, physical) in wanted.zip(self.free.spare().skip((self.spare_mapped / CHUNK) as usize)) {
+        let chunks: Vec<_> =
+            wanted.zip(self.free.spare().skip((self.spare_mapped / CHUNK) as usize)).collect();
+        for (offset, physical) in chunks {
             self.memory.map_chunk(SPARE.start + offset, physical, Mapping::DATA);
+            if !self.free.starts_as_zeros(physical) {
+                self.fill_with_zeros(SPARE.start + offset..SPARE.start + offset + CHUNK);
+            }
             self.spare_mapped += CHUNK;
         }
         self.spare_mapped >= bytes
@@ -239,28 +289,74 @@ impl KernelSpace {
             let what = "the kernel's code, data and heap";
             return Err(TooLittleRam { what, needed: needed >> 20, free: self.spare_mapped >> 20 });
         }
+        self.reset();
+        if let Some(old) = self.upload {
+            self.fill_with_zeros(self.sent());
+            self.fill_with_zeros(old.data_address..old.data_address + old.data);
+        }
         self.upload = Some(shape);
         self.map_all();
         Ok(())
     }
 
-    /// Where the page with this slot in a `PageSet` can be saved, if there is RAM for it.
-    pub(super) fn place_to_save(&mut self, slot: u64) -> Option<u64> {
-        let offset = self.upload.map_or(0, Self::upload_size) + slot;
-        self.map_spare(offset + PAGE).then_some(SPARE.start + offset)
+    /// `bytes` are writable, and are of [`SPARE`] or of [`Self::writable`].
+    fn fill_with_zeros(&mut self, bytes: Range<u64>) {
+        // SAFETY: all callers pass RAM that `self` owns and has mapped, and `self` is borrowed.
+        unsafe { Self::view::<u8>(bytes) }.fill(0);
     }
 
-    /// Gives the test regions this type and returns it as MAIR writes it. They must have no dirty
-    /// line, which is how every measurement but a ring's leaves them.
+    /// The addresses of these pages, in runs that each lie within one chunk.
+    pub(super) fn runs<'a>(&self, pages: &'a Pages) -> impl Iterator<Item = Range<u64>> + use<'a> {
+        let (some, all) = match pages {
+            Pages::These(set) => (Some(set.runs()), None),
+            Pages::All => (None, Some(self.writable().flat_map(layout::in_chunks))),
+        };
+        some.into_iter().flatten().chain(all.into_iter().flatten())
+    }
+
+    /// Gives these pages, which must be writable, their first state.
+    pub(super) fn restore(&mut self, pages: &Pages) {
+        for run in self.runs(pages) {
+            watchdog::feed();
+            self.fill_with_zeros(run.clone());
+            self.install_data(run);
+        }
+    }
+
+    /// Says where a kernel has written or may write, for the next [`Self::reset`].
+    pub fn note_written(&mut self, pages: Pages) {
+        self.written = match core::mem::take(&mut self.written) {
+            Pages::These(earlier) => {
+                let mut pages = pages;
+                for page in earlier.runs().flat_map(|run| run.step_by(PAGE as usize)) {
+                    pages.insert(page);
+                }
+                pages
+            }
+            Pages::All => Pages::All,
+        };
+    }
+
+    /// Gives all memory its first state.
+    pub fn reset(&mut self) {
+        let written = core::mem::take(&mut self.written);
+        cpu::flush_local_tlb(); // It may hold a page as read-only, from another core's measurement.
+        self.restore(&written);
+        match written {
+            Pages::These(set) => set.runs().map(Span::covering).for_each(cache::clean),
+            // Cleaning so much takes long, and is seldom needed.
+            Pages::All => self.may_be_cached = true,
+        }
+    }
+
+    /// Gives the test regions this type and returns it as MAIR writes it.
     pub fn set_region_type(&mut self, memory: MemoryType, in_blocks: bool) -> u8 {
         let mapping = match memory {
             MemoryType::Cacheable => Mapping::KERNEL_DATA,
             MemoryType::NonCacheable => Mapping::KERNEL_UNCACHED,
         };
-        if mapping != self.region_mapping {
-            cache::clean(Span::covering(
-                layout::REGION..layout::REGION + core::mem::take(&mut self.ring_extent),
-            ));
+        if mapping != self.region_mapping && core::mem::take(&mut self.may_be_cached) {
+            layout::regions().map(Span::covering).for_each(cache::clean);
         }
         if (mapping, in_blocks) != (self.region_mapping, self.in_blocks) {
             (self.region_mapping, self.in_blocks) = (mapping, in_blocks);
@@ -270,15 +366,14 @@ impl KernelSpace {
     }
 
     pub fn link(&mut self, ring: &Ring) {
-        self.ring_extent = self.ring_extent.max(ring.extent());
+        self.written = Pages::All;
+        self.may_be_cached = true;
         ring.link(self.big_region());
     }
 
     /// Everything that a kernel may write.
     pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> + use<> {
-        layout::regions()
-            .chain((0..=self.free.further_stacks).map(layout::stack_of))
-            .chain(self.upload.map(Self::data))
+        layout::regions().chain((0..MAX_RANKS).map(layout::stack_of)).chain(self.upload.map(Self::data))
     }
 
     /// Changes what may be done with some of [`Self::writable`]. The caller flushes the TLB.
@@ -326,7 +421,7 @@ impl KernelSpace {
     }
 
     fn sent(&self) -> Range<u64> {
-        SPARE.start..SPARE.start + self.upload.map_or(0, |shape| whole_chunks(shape.sent()))
+        SPARE.start..SPARE.start + self.upload.map_or(0, |shape| shape.sent())
     }
 
     /// Room for one frame of an upload, and for the bytes that [`Self::reserve`] was told of.
@@ -340,13 +435,15 @@ impl KernelSpace {
         layout::CODE..layout::CODE + self.upload.map_or(0, |shape| shape.code)
     }
 
-    /// Cleans the upload's code to where fetches read. The window invalidates the instruction cache
-    /// of the core that runs it.
-    pub fn publish_code(&mut self) {
+    /// Makes an upload that has arrived whole ready to run. Its code is cleaned to where fetches read, and
+    /// the window invalidates the instruction cache of the core that runs it.
+    pub fn publish_upload(&mut self) {
+        self.reset();
+        self.install_data(0..u64::MAX);
         cache::clean(Span::covering(self.code()));
     }
 
-    /// The same for the few instructions that load a kernel's arguments.
+    /// Writes the few instructions that load a kernel's arguments, and cleans them likewise.
     pub(super) fn write_generated(&mut self, address: u64, code: &[u32]) {
         let offset = address - layout::GENERATED;
         // SAFETY: `new` maps it, and `self` is borrowed.
@@ -355,14 +452,15 @@ impl KernelSpace {
         cache::clean(Span::covering(GENERATED + offset..GENERATED + offset + size_of_val(code) as u64));
     }
 
-    /// Gives the upload's variables their first values.
-    pub fn install_data(&mut self) {
+    /// Gives those of the upload's variables that lie `within` these addresses their first values.
+    fn install_data(&mut self, within: Range<u64>) {
         let Some(shape) = self.upload else { return };
-        // SAFETY: `reserve` maps both, to different RAM, and `self` is borrowed.
-        let (sent, data): (&mut [u8], &mut [u8]) =
-            unsafe { (Self::view(self.sent()), Self::view(Self::data(shape))) };
-        let (data, rest) = data.split_at_mut(shape.data as usize);
-        data.copy_from_slice(&sent[shape.code as usize..][..shape.data as usize]);
-        rest[..shape.zeros as usize].fill(0);
+        let start = within.start.max(shape.data_address);
+        let end = within.end.min(shape.data_address + shape.data);
+        if start < end {
+            // SAFETY: `reserve` maps both, to different RAM, and `self` is borrowed.
+            let [sent, data] = [self.sent(), start..end].map(|bytes| unsafe { Self::view::<u8>(bytes) });
+            data.copy_from_slice(&sent[(shape.code + start - shape.data_address) as usize..][..data.len()]);
+        }
     }
 }

@@ -22,7 +22,7 @@ pub(super) const STACKS_END: u64 = STACKS + MAX_CORES as u64 * (PAGE + STACK_SIZ
 pub(super) const STACK_SIZE: u64 = 32 << 10;
 /// One chunk for the page tables of the kernels' half.
 pub(super) const KERNEL_TABLES: u64 = IMAGE + 6 * CHUNK;
-/// Free RAM, as far as it has been needed for uploads and for saved pages.
+/// Free RAM, as far as it has been needed for uploads.
 pub(super) const SPARE: Range<u64> = IMAGE + (1 << 30)..IMAGE + (4 << 30);
 const INITRD: Range<u64> = SPARE.end..SPARE.end + (2 << 30);
 

@@ -30,6 +30,7 @@ mod heap;
 pub mod kernel_space;
 pub mod keys;
 pub mod memory;
+pub mod registers;
 pub mod shortcut;
 pub mod snapshot;
 pub mod uart;

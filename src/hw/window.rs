@@ -10,7 +10,7 @@ use super::{
     group::Seat,
     kernel_space::KernelSpace,
     keys::Watch,
-    memory, shortcut,
+    memory, registers, shortcut,
     snapshot::{SharedMemory, with_snapshot},
     vectors,
 };
@@ -19,17 +19,18 @@ use alloc::vec::Vec;
 use baremeter_firmware::{
     measure::{
         meeting::Pace,
-        shortcut::{CLEAN_SPAN, SWEEP_LEVEL},
+        shortcut::{CLEAN_SPAN, EMPTY_CACHES},
     },
     platform::{
         fault::{self, Fault, SystemAccess},
         geometry::Cache,
         layout::{self, Span},
     },
-    protocol::request::El,
+    protocol::request::{Arguments, El},
 };
 use baremeter_pmu::driver::{Counter, Register, Registers, SystemRegisters};
-use core::arch::global_asm;
+use core::{arch::global_asm, mem::offset_of};
+use tock_registers::register_bitfields;
 
 /// In SPSR_EL1: EL1 may not touch the memory of EL0, which all of a kernel's memory is.
 const SPSR_PAN: u64 = 1 << 22;
@@ -42,31 +43,40 @@ const DAIF: u64 = AT_EL0 | SPSR_EL1::A::Masked.value;
 /// The bit above a PSTATE that has `window.s` call from the baselines' site.
 const SITE_BIT: u32 = 32;
 
-/// Cleans and invalidates one cache level by set and way.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Sweep {
-    level: u64,
-    ways: u64,
-    way_step: u64,
-    sets: u64,
-    set_step: u64,
+/// The most levels that CLIDR_EL1 describes.
+const MAX_LEVELS: usize = 7;
+
+register_bitfields! {u64,
+    /// How to clean and invalidate one cache by set and way. It fits one register, so that `window.s`
+    /// reads no memory between two caches.
+    SWEEP [
+        LEVEL OFFSET(1) NUMBITS(3) [],
+        SET_SHIFT OFFSET(4) NUMBITS(6) [],
+        WAY_SHIFT OFFSET(10) NUMBITS(6) [],
+        WAYS OFFSET(16) NUMBITS(22) [],
+        SETS OFFSET(38) NUMBITS(26) [],
+    ]
 }
 
-impl Sweep {
-    /// `level` counts from 0.
-    pub fn new(level: usize, cache: Cache) -> Self {
-        let way_step = 1 << cache.way_shift();
-        Self { level: 2 * level as u64, ways: cache.ways, way_step, sets: cache.sets(), set_step: cache.line }
+/// One for each of the caches, which are those from L1 on, and then zeros.
+fn sweeps(caches: &[Cache]) -> [u64; MAX_LEVELS] {
+    let mut sweeps = [0; MAX_LEVELS];
+    for (level, (sweep, cache)) in (0..).zip(sweeps.iter_mut().zip(caches)) {
+        let steps =
+            SWEEP::SET_SHIFT.val(cache.line.ilog2().into()) + SWEEP::WAY_SHIFT.val(cache.way_shift().into());
+        *sweep =
+            (SWEEP::LEVEL.val(level) + steps + SWEEP::WAYS.val(cache.ways) + SWEEP::SETS.val(cache.sets()))
+                .value;
     }
+    sweeps
 }
 
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
-    /// Cleaned and invalidated by address first, with the harness's own data; then `sweeps` by set
-    /// and way; then the TLB and L1I. With no spans, the harness's data stays too.
+    /// Cleaned and invalidated by address first, with the harness's own data; then `sweeps`, the caches
+    /// from L1 on, by set and way; then the TLB and L1I. With no spans, only the last two are emptied.
     pub spans: &'a [Span],
-    pub sweeps: &'a [Sweep],
+    pub sweeps: &'a [Cache],
     pub callee: Callee,
     /// It is called through a branch that never goes to a kernel.
     pub is_baseline: bool,
@@ -106,8 +116,7 @@ impl Call<'_> {
 struct Frame<'a, 'b> {
     spans: *const Span,
     span_count: usize,
-    sweeps: *const Sweep,
-    sweep_count: usize,
+    sweeps: [u64; MAX_LEVELS],
     warmups: u64,
     user: u64,
     pstate: u64,
@@ -137,7 +146,14 @@ global_asm!(
     AT_EL1 = const AT_EL1,
     DAIF = const DAIF,
     SITE_BIT = const SITE_BIT,
-    TO_SWEEP_LEVEL = const SWEEP_LEVEL - CLEAN_SPAN,
+    TO_EMPTY_CACHES = const EMPTY_CACHES - CLEAN_SPAN,
+    SPANS = const offset_of!(Frame, spans),
+    SWEEPS = const offset_of!(Frame, sweeps),
+    WARMUPS = const offset_of!(Frame, warmups),
+    PSTATE = const offset_of!(Frame, pstate),
+    RANKS = const offset_of!(Frame, ranks),
+    MEETINGS = const offset_of!(Frame, meetings),
+    SHORTCUT = const offset_of!(Frame, shortcut),
     answer = sym answer_trap,
 );
 
@@ -157,7 +173,8 @@ fn generate(call: &Call, pstate: u64, space: &mut KernelSpace) {
         (16, call.callee.entry),
         (17, pstate | u64::from(call.is_baseline) << SITE_BIT),
     ];
-    let code = generated::setting((0..).zip(call.callee.arguments).chain(ours), call.callee.inline);
+    let Arguments { general, floats } = call.callee.arguments;
+    let code = generated::setting(floats, (0..).zip(general).chain(ours), call.callee.inline);
     space.write_generated(
         call.seat.map_or(layout::GENERATED, |seat| generated::copy_for(seat.rank).start),
         &code,
@@ -190,8 +207,7 @@ pub fn call(call: Call, memory: &SharedMemory, mut keys: Option<&mut Watch>) -> 
     let mut frame = Frame {
         spans: spans.as_ptr(),
         span_count: spans.len(),
-        sweeps: call.sweeps.as_ptr(),
-        sweep_count: call.sweeps.len(),
+        sweeps: sweeps(call.sweeps),
         warmups: call.warmups.into(),
         user: (call.el == El::User).into(),
         pstate: AT_EL1 | store_bypass,
@@ -204,6 +220,7 @@ pub fn call(call: Call, memory: &SharedMemory, mut keys: Option<&mut Watch>) -> 
         memory,
         keys,
     };
+    registers::clear_vector_state();
     let controls = cpu::Controls::save();
     // SAFETY: the window restores every callee-saved register from its own stack, fault or no fault.
     // Cleaning loses no data. A `Callee` uses only the kernels' memory, which `memory` has borrowed.

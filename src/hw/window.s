@@ -13,12 +13,6 @@
 .equ FRAME, 96
 .equ WARMUPS_LEFT, 104
 
-// In the frame.
-.equ RANKS, 56
-.equ FIRST_MEETING, 72
-.equ LAST_MEETING, 80
-.equ SHORTCUT, 88
-
 // Goes to \done if there is a model, whose first shortcut is in x10, and it has done the work itself.
 .macro try_shortcut offset, done
     cbz     x10, 9f
@@ -26,6 +20,13 @@
     hvc     #0
     cbz     x0, \done
 9:
+.endm
+
+.macro forget_code_and_translations
+    tlbi    vmalle1
+    ic      iallu
+    dsb     sy
+    isb
 .endm
 
 .macro meet_unless_alone
@@ -36,7 +37,7 @@
 
 // The meeting at this place in the frame, which is in x2.
 .macro meet_by_frame place
-    ldp     x13, x17, [x2, #RANKS]
+    ldp     x13, x17, [x2, #{RANKS}]
     ldr     x12, [x2, #\place]
     meet_unless_alone
 .endm
@@ -170,15 +171,18 @@ window:
     stp     x29, x30, [sp, #-112]!
     each_saved_pair stp
     str     x0, [sp, #FRAME]
-    ldr     x9, [x0, #48]
+    ldr     x9, [x0, #{PSTATE}]
     set_pstate
     mov     x2, x0
-    meet_by_frame FIRST_MEETING
-    ldp     x1, x2, [x0]
-    ldp     x3, x4, [x0, #16]
-    ldp     x14, x15, [x0, #32]
-    ldr     x10, [x0, #SHORTCUT]
-    msr     s3_3_c4_c4_0, xzr           // FPCR, which resets to UNKNOWN
+    meet_by_frame {MEETINGS}
+    ldp     x1, x2, [x0, #{SPANS}]
+    mov     x3, x2
+    ldp     x19, x20, [x0, #{SWEEPS}]
+    ldp     x21, x22, [x0, #({SWEEPS} + 16)]
+    ldp     x23, x24, [x0, #({SWEEPS} + 32)]
+    ldr     x25, [x0, #({SWEEPS} + 48)]
+    ldp     x14, x15, [x0, #{WARMUPS}]
+    ldr     x10, [x0, #{SHORTCUT}]
     dsb     sy
 
 1:  cbz     x2, 3f                      // Each span, by address.
@@ -192,29 +196,38 @@ window:
     sub     x6, x6, #1
     b       2b
 
-3:  dsb     sy                          // One level is clean before the next is swept.
-    cbz     x4, 6f
-    ldp     x5, x6, [x3], #16           // level, ways
-    ldp     x7, x8, [x3], #16           // way step, sets
-    ldr     x9, [x3], #8                // set step
-    sub     x4, x4, #1
-    dsb     sy                          // The last loads of the harness end here.
-    try_shortcut {TO_SWEEP_LEVEL}, 3b
-4:  mov     x11, x5
-    mov     x12, x8
-5:  dc      cisw, x11
+3:  dsb     sy                          // The last loads of the harness end here.
+    cbz     x3, 7f
+    try_shortcut {TO_EMPTY_CACHES}, 7f
+    forget_code_and_translations        // Or what ran before would decide which of this code goes through L2.
+4:  cbz     x19, 7f                     // Each cache, by set and way. x19 has the fields of `SWEEP`.
+    and     x5, x19, #0xe
+    ubfx    x9, x19, #4, #6
+    ubfx    x7, x19, #10, #6
+    ubfx    x6, x19, #16, #22
+    mov     x8, #1
+    lsl     x9, x8, x9
+    lsl     x7, x8, x7
+5:  mov     x11, x5
+    lsr     x12, x19, #38
+6:  dc      cisw, x11
     add     x11, x11, x9
     subs    x12, x12, #1
-    b.ne    5b
+    b.ne    6b
     add     x5, x5, x7
     subs    x6, x6, #1
-    b.ne    4b
-    b       3b
+    b.ne    5b
+    dsb     sy                          // One level is clean before the next is swept.
+    mov     x19, x20
+    mov     x20, x21
+    mov     x21, x22
+    mov     x22, x23
+    mov     x23, x24
+    mov     x24, x25
+    mov     x25, #0
+    b       4b
 
-6:  tlbi    vmalle1
-    ic      iallu                       // Also makes new code visible to this core.
-    dsb     sy
-    isb
+7:  forget_code_and_translations        // This also makes new code visible to this core.
     cbnz    x15, at_el0
 
     warm_up os
@@ -237,7 +250,7 @@ leave:
     cmn     x1, #1
     b.eq    1f
     ldr     x2, [sp, #FRAME]            // The harness stays away until every core has stopped counting.
-    meet_by_frame LAST_MEETING
+    meet_by_frame ({MEETINGS} + 8)
 1:  each_saved_pair ldp
     ldp     x29, x30, [sp], #112
     ret

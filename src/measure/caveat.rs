@@ -7,9 +7,6 @@ use baremeter_pmu::event::*;
 /// a 64-bit call to a vendor's hypervisor. Only a model that announces its revision answers it.
 pub const TAKE_CAVEATS: u64 = 0xc600_b001;
 
-/// Among those bits, and no caveat: the model has carried out a PRFM, which may have been for any page.
-pub const PREFETCHED: u64 = 1 << 63;
-
 /// Whether the model's count of the event is the same whatever the caches do, and whatever they are shown.
 pub fn ignores_memory(event: Event) -> bool {
     let is_by_class = matches!(event.0, 0x06..=0x0e | 0x70..=0x91)

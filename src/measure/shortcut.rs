@@ -6,8 +6,8 @@
 
 /// `DC CIVAC` from an address, so many times, so many bytes apart.
 pub const CLEAN_SPAN: u64 = 0xc600_b004;
-/// `DC CISW` on each way and set of the level that has this operand, way by way.
-pub const SWEEP_LEVEL: u64 = CLEAN_SPAN + 1;
+/// Empties all of this core's caches and TLBs, and the L3.
+pub const EMPTY_CACHES: u64 = CLEAN_SPAN + 1;
 /// From an address, so many bytes go to where the console's UART leads.
 pub const PRINT: u64 = CLEAN_SPAN + 2;
 /// With 1 a rehearsal begins, and with 0 it ends. Its counts are thrown away and every cache is emptied

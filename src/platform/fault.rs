@@ -1,6 +1,10 @@
 //! Puts an exception's syndrome into words.
 
-use super::paging::Permission;
+use super::{
+    layout::{self, STACK, STACK_GUARD},
+    paging::Permission,
+};
+use crate::{measure::meeting::MAX_RANKS, protocol::input::Size};
 use core::fmt;
 
 /// Fields of a data abort's syndrome: DFSC, WnR and CM.
@@ -75,6 +79,11 @@ impl Fault {
         }
     }
 
+    fn is_below_a_stack(&self) -> bool {
+        let mut bottoms = (0..MAX_RANKS).map(|rank| layout::stack_of(rank).start);
+        bottoms.any(|bottom| (bottom - STACK_GUARD..bottom).contains(&self.far))
+    }
+
     fn abort_kind(&self) -> &'static str {
         match self.esr & STATUS {
             0x00..=0x07 => "nothing is mapped",
@@ -96,6 +105,13 @@ impl Fault {
         let (far, kind) = (self.far, self.abort_kind());
         f.write_str(match self.class() {
             0x20 | 0x21 => return write!(f, "instruction abort at {far:#x}: {kind}"),
+            0x24 | 0x25 if self.is_below_a_stack() => {
+                let size = Size(STACK.end - STACK.start);
+                return write!(
+                    f,
+                    "data abort on a {direction} at {far:#x}: that is below the stack, which has {size}"
+                );
+            }
             0x24 | 0x25 => return write!(f, "data abort on a {direction} at {far:#x}: {kind}"),
             0x00 => "undefined instruction",
             0x01 => "WFI or WFE denied",

@@ -30,11 +30,14 @@ pub const DATA: u64 = 0x1020_0000;
 /// cache, away from sets 0 to 63 where the suite's stores land.
 pub const STACK: Range<u64> = 0x2000_0000 - (256 << 10)..0x2000_0000;
 
-/// The stack of a core that runs together with others, by its rank. Nothing is mapped between two of them.
-#[doc(hidden)]
+/// Nothing that can be written lies within this distance below a stack, so a frame that is too large is a fault.
+pub const STACK_GUARD: u64 = 128 << 20;
+
+/// The stack of a core that runs together with others, by its rank. Each has a GiB of its own, and the
+/// first level of the walks for all of them reads one line.
 pub const fn stack_of(rank: usize) -> Range<u64> {
-    let offset = 2 * rank as u64 * (STACK.end - STACK.start);
-    STACK.start + offset..STACK.end + offset
+    let end = if rank == 0 { STACK.end } else { ((rank as u64 + 1) << 30) - CHUNK };
+    end - (STACK.end - STACK.start)..end
 }
 
 /// Every test region: 2 MiB at each multiple of 1 GiB, and the big one last.
@@ -46,6 +49,12 @@ pub fn regions() -> impl Iterator<Item = Range<u64>> {
 /// The address of each chunk of the test regions.
 pub fn region_chunks() -> impl Iterator<Item = u64> {
     regions().flat_map(|region| region.step_by(CHUNK as usize))
+}
+
+/// The addresses of `range`, cut at the end of each chunk.
+pub fn in_chunks(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let chunks = (range.start / CHUNK * CHUNK..range.end).step_by(CHUNK as usize);
+    chunks.map(move |chunk| chunk.max(range.start)..(chunk + CHUNK).min(range.end))
 }
 
 /// `count` addresses, `stride` apart. The window's assembly reads this layout.
@@ -71,6 +80,12 @@ impl Span {
 
     pub fn addresses(self) -> impl Iterator<Item = u64> {
         (0..self.count).map(move |i| self.start + i * self.stride)
+    }
+
+    /// An address in each page that it touches. A span of lines must start with a page, or lie within one.
+    pub fn pages(self) -> impl Iterator<Item = u64> {
+        let step = (PAGE / self.stride).max(1);
+        (0..self.count.div_ceil(step)).map(move |i| self.start + i * step * self.stride)
     }
 
     pub fn is_in_a_region(self) -> bool {

@@ -2,44 +2,71 @@
 
 use super::layout::{CHUNK, PAGE};
 use alloc::vec::Vec;
+use core::ops::Range;
 
-const WORDS: usize = (CHUNK / PAGE / 64) as usize;
+const PAGES_IN_A_CHUNK: u64 = CHUNK / PAGE;
 
-/// For each chunk that has a page in the set, its address and a bit for each of its pages.
+struct Chunk {
+    address: u64,
+    /// A bit for each of its pages.
+    bits: [u64; PAGES_IN_A_CHUNK as usize / 64],
+}
+
+impl Chunk {
+    fn has(&self, page: u64) -> bool {
+        self.bits[page as usize / 64] >> (page % 64) & 1 == 1
+    }
+
+    /// The first page from `start` on that is in the set, or that is not; past the last if there is none.
+    fn find(&self, start: u64, is_in_set: bool) -> u64 {
+        let mut page = start;
+        while page < PAGES_IN_A_CHUNK {
+            let word = self.bits[page as usize / 64];
+            let wanted = if is_in_set { word } else { !word } >> (page % 64);
+            if wanted != 0 {
+                return page + u64::from(wanted.trailing_zeros());
+            }
+            page = (page + 1).next_multiple_of(64);
+        }
+        PAGES_IN_A_CHUNK
+    }
+
+    fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+        let mut end = 0;
+        core::iter::from_fn(move || {
+            let start = self.find(end, true);
+            end = self.find(start, false);
+            (start < end).then(|| self.address + start * PAGE..self.address + end * PAGE)
+        })
+    }
+}
+
+/// The chunks that have a page in the set, in order of address.
 #[derive(Default)]
-pub struct PageSet(Vec<(u64, [u64; WORDS])>);
+pub struct PageSet(Vec<Chunk>);
 
 impl PageSet {
-    /// Adds the page that holds `address`, and returns its *slot*: its offset in a copy of the
-    /// set's chunks, laid end to end in the order in which they were first used.
-    pub fn insert(&mut self, address: u64) -> u64 {
-        let (chunk, page) = (address / CHUNK * CHUNK, address % CHUNK / PAGE);
-        let index = self.0.iter().position(|known| known.0 == chunk).unwrap_or_else(|| {
-            self.0.push((chunk, [0; WORDS]));
-            self.0.len() - 1
+    fn position(&self, address: u64) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&(address / CHUNK * CHUNK), |chunk| chunk.address)
+    }
+
+    /// Adds the page that holds `address`.
+    pub fn insert(&mut self, address: u64) {
+        let index = self.position(address).unwrap_or_else(|index| {
+            self.0.insert(index, Chunk { address: address / CHUNK * CHUNK, bits: Default::default() });
+            index
         });
-        self.0[index].1[page as usize / 64] |= 1 << (page % 64);
-        index as u64 * CHUNK + page * PAGE
+        let page = address % CHUNK / PAGE;
+        self.0[index].bits[page as usize / 64] |= 1 << (page % 64);
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        let (chunk, page) = (address / CHUNK * CHUNK, address % CHUNK / PAGE);
-        self.0.iter().any(|known| known.0 == chunk && known.1[page as usize / 64] >> (page % 64) & 1 == 1)
+        self.position(address).is_ok_and(|index| self.0[index].has(address % CHUNK / PAGE))
     }
 
-    /// Each page's address, with its slot.
-    pub fn pages(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.0.iter().zip(0..).flat_map(|((chunk, words), index)| {
-            let used = words.iter().zip(0..).filter(|(word, _)| **word != 0);
-            let pages = used.flat_map(|(word, first)| {
-                (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| 64 * first + bit)
-            });
-            pages.map(move |page: u64| (chunk + page * PAGE, index * CHUNK + page * PAGE))
-        })
-    }
-
-    pub fn count(&self) -> u64 {
-        self.0.iter().flat_map(|(_, words)| words).map(|word| u64::from(word.count_ones())).sum()
+    /// The addresses of its pages, in order. Neighbours in one chunk are joined.
+    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().flat_map(Chunk::runs)
     }
 }
 
@@ -47,17 +74,30 @@ impl PageSet {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use std::collections::{BTreeMap, BTreeSet};
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn neighbours_are_joined_up_to_the_end_of_their_chunk() {
+        let mut set = PageSet::default();
+        for page in (60..600).chain([3]) {
+            set.insert(page * PAGE + 7);
+        }
+        let runs: Vec<_> = set.runs().map(|run| (run.start / PAGE, run.end / PAGE)).collect();
+        assert_eq!(runs, [(3, 4), (60, 512), (512, 600)]);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn each_page_keeps_one_slot_of_its_own(addresses in prop::collection::vec(0..8 * CHUNK, 0..200)) {
+        fn the_runs_hold_each_page_once(addresses in prop::collection::vec(0..3 * CHUNK, 0..900), other in 0..3 * CHUNK) {
             let mut set = PageSet::default();
-            let slots: BTreeMap<u64, u64> = addresses.iter().map(|&address| (address / PAGE * PAGE, set.insert(address))).collect();
-            prop_assert_eq!(slots.values().collect::<BTreeSet<_>>().len() as u64, set.count());
-            prop_assert_eq!(set.pages().collect::<BTreeMap<_, _>>(), slots);
+            for &address in &addresses {
+                set.insert(address);
+            }
+            let pages: BTreeSet<u64> = addresses.iter().map(|address| address / PAGE * PAGE).collect();
+            prop_assert_eq!(set.contains(other), pages.contains(&(other / PAGE * PAGE)));
+            prop_assert!(set.runs().flat_map(|run| run.step_by(PAGE as usize)).eq(pages));
         }
     }
 }

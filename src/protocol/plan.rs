@@ -329,7 +329,7 @@ mod tests {
         assert_eq!((&again.request.events[..], again.request.el), (&[1, 4, 2, 3].map(Event)[..], El::User));
         assert_eq!(again.sets, [[4, 2].map(|number| EventKey::from(Event(number)))]);
         assert_eq!((again.offsets().collect::<Vec<_>>(), again.warmup), (vec![64, 0, 4, 128], 3));
-        assert_eq!(again.request.arguments(0)[0], 8);
+        assert_eq!(again.request.arguments(0).general[0], 8);
     }
 
     #[test]
@@ -344,9 +344,9 @@ mod tests {
         let again: Plan = plan.to_string().parse().unwrap();
         let [first, second] = [0, 1].map(|rank| again.for_rank(rank, 2).unwrap().request);
         assert_eq!((again.cores(), again.is_together), (CoreList::These(vec![3, 1]), true));
-        assert_eq!((first.program.name(), &first.arguments(0)[1..4]), ("f", &[0, 2, 0][..]));
+        assert_eq!((first.program.name(), &first.arguments(0).general[1..4]), ("f", &[0, 2, 0][..]));
         assert_eq!(
-            (second.program.name(), &second.arguments(0)[1..4], second.el),
+            (second.program.name(), &second.arguments(0).general[1..4], second.el),
             ("g", &[7, 0, 1][..], El::User)
         );
     }
@@ -357,7 +357,8 @@ mod tests {
         names.sort_by_key(|name| (usize::MAX - name.len(), *name));
         names.dedup();
         let name = "n".repeat(request::MAX_NAME);
-        let parameters: String = (0..8).map(|number| format!(" x{number}={}", u64::MAX)).collect();
+        let parameters: String =
+            (0..8).map(|number| format!(" x{number}={0} d{number}={0}", u64::MAX)).collect();
         let kernel = format!("{name}@{0}:{0}:100000{parameters}", u32::MAX);
         let options = "core=0-7 together el=0 cache=warm memory=noncacheable repeat=1001 warmup=10000";
         let text = format!(

@@ -51,6 +51,24 @@ pub enum Program {
 /// Parameters by name.
 pub type Parameters = Vec<(String, u64)>;
 
+/// What a function finds in its registers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Arguments {
+    /// `x0` to `x7`.
+    pub general: [u64; 8],
+    /// The bits of `d0` to `d7`.
+    pub floats: [u64; 8],
+}
+
+impl Arguments {
+    /// These from `x0` on, and zeros in all other registers.
+    pub fn starting_with(first: &[u64]) -> Self {
+        let mut arguments = Self::default();
+        arguments.general[..first.len()].copy_from_slice(first);
+        arguments
+    }
+}
+
 #[derive(Clone)]
 pub struct Request {
     pub program: Program,
@@ -66,6 +84,9 @@ pub struct Request {
 
 /// The parameters of an uploaded kernel that are 0 unless they are given. It may also be given `x0`.
 pub const REGISTERS: [&str; 7] = ["x1", "x2", "x3", "x4", "x5", "x6", "x7"];
+/// Its floating-point parameters, each a `double` or a `float` in the register of that number. Their values are bits.
+pub const DOUBLES: [&str; 8] = ["d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7"];
+pub const FLOATS: [&str; 8] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7"];
 const OPTIONS: [&str; 6] = ["core", "el", "cache", "memory", "repeat", "events"];
 
 /// Whether `c` may be in a name. Names go into commands, logs and spreadsheets unquoted.
@@ -106,8 +127,9 @@ impl Program {
 
     /// The parameter that `name` spells in any letter case, if the program has it.
     pub fn parameter(&self, name: &str) -> Option<&'static str> {
-        let x0 = matches!(self, Self::Uploaded { .. }).then_some("x0");
-        self.parameter_names().iter().copied().chain(x0).find(|known| known.eq_ignore_ascii_case(name))
+        let further = ["x0"].into_iter().chain(DOUBLES).chain(FLOATS);
+        let further = further.filter(|_| matches!(self, Self::Uploaded { .. }));
+        self.parameter_names().iter().copied().chain(further).find(|known| known.eq_ignore_ascii_case(name))
     }
 
     /// `name` for a built-in, or `name@ENTRY[:BASELINE:COPIES]` for uploaded code.
@@ -153,14 +175,22 @@ impl Request {
                 .filter(|own| own.name == name)
                 .try_for_each(|own| own.check(value).map(drop))?;
         }
+        for (double, float) in DOUBLES.into_iter().zip(FLOATS) {
+            let has = |wanted| name == wanted || self.parameters.iter().any(|(old, _)| old == wanted);
+            if has(double) && has(float) {
+                return Err(bad!(
+                    "{double} and {float} are one register; the next argument has the next number"
+                ));
+            }
+        }
         self.parameters.retain(|(old, _)| old != name);
         self.parameters.push((name.into(), value));
         self.parameters.sort_unstable();
         Ok(())
     }
 
-    /// `x0` to `x7` for the kernel, on a core whose L1D ways are `way_size` bytes.
-    pub fn arguments(&self, way_size: u64) -> [u64; 8] {
+    /// Those of the kernel, on a core whose L1D ways are `way_size` bytes.
+    pub fn arguments(&self, way_size: u64) -> Arguments {
         let given = |name: &str| self.parameters.iter().find(|given| given.0 == name).map(|given| given.1);
         let mut arguments = [given("x0").unwrap_or(REGION), 0, 0, 0, 0, 0, 0, 0];
         if let Program::BuiltIn(_) = self.program {
@@ -169,7 +199,8 @@ impl Request {
         for (argument, name) in arguments[1..].iter_mut().zip(self.program.parameter_names()) {
             *argument = given(name).unwrap_or(0);
         }
-        arguments
+        let float = |index: usize| given(DOUBLES[index]).or(given(FLOATS[index])).unwrap_or(0);
+        Arguments { general: arguments, floats: core::array::from_fn(float) }
     }
 
     /// Applies `NAME=VALUE` words, each an option or a parameter.
@@ -258,7 +289,7 @@ mod tests {
 
     #[test]
     fn parameters_land_in_their_registers() {
-        let arguments = |text: &str| text.parse::<Request>().unwrap().arguments(0x4000);
+        let arguments = |text: &str| text.parse::<Request>().unwrap().arguments(0x4000).general;
         assert_eq!(arguments("conflict ways=5")[..3], [0x3_c000_0000, 5, 0x4000]);
         assert_eq!(arguments("mine@64 x7=1K X2=3")[1..], [0, 3, 0, 0, 0, 0, 1024]);
     }

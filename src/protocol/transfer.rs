@@ -4,7 +4,7 @@
 //! Each says where in the deflated stream it belongs, so sending one twice does no harm.
 
 use super::{input::BadInput, wire::CRC32};
-use crate::platform::layout::{CHUNK, CODE, STACK};
+use crate::platform::layout::{CHUNK, CODE, STACK, STACK_GUARD};
 use alloc::{boxed::Box, string::String, vec::Vec};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use miniz_oxide::inflate::{
@@ -14,8 +14,10 @@ use miniz_oxide::inflate::{
 
 /// The most that a kernel's code, data and heap may take together: what its page tables can map.
 pub const MAX_TOTAL: u64 = 768 << 20;
-/// Code and data end here at the latest, which leaves a gap below the stack.
-pub const LOW_END: u64 = STACK.end - CHUNK;
+/// Code ends here at the latest, which leaves a gap below the stack.
+const CODE_END: u64 = STACK.end - CHUNK;
+/// Data that follows the code ends here at the latest.
+pub const LOW_END: u64 = STACK.end - CHUNK - STACK_GUARD;
 /// Where data goes that does not fit below [`LOW_END`]: behind the first test region.
 pub const HIGH_DATA: u64 = (1 << 30) + 2 * CHUNK;
 /// The bytes in one console line; their Base64 fits it.
@@ -58,7 +60,7 @@ impl Shape {
         let code_end = CODE + self.code;
         let is_low = (code_end..LOW_END).contains(&self.data_address)
             && self.data_address + self.writable() <= LOW_END;
-        if code_end > LOW_END
+        if code_end > CODE_END
             || !self.data_address.is_multiple_of(CHUNK)
             || !(is_low || self.data_address == HIGH_DATA)
         {
@@ -229,8 +231,8 @@ mod tests {
     fn parts_may_not_lie_on_each_other_or_on_the_stack() {
         let fits =
             |code, zeros, data_address| Shape { code, zeros, data_address, ..shape(b"") }.check().is_ok();
-        assert!(fits(2 << 20, 252 << 20, DATA) && fits(4, 700 << 20, HIGH_DATA));
-        assert!(!fits((2 << 20) + 4, 0, DATA) && !fits(4, 253 << 20, DATA) && !fits(4, u64::MAX, DATA));
+        assert!(fits(2 << 20, 124 << 20, DATA) && fits(4, 700 << 20, HIGH_DATA));
+        assert!(!fits((2 << 20) + 4, 0, DATA) && !fits(4, 125 << 20, DATA) && !fits(4, u64::MAX, DATA));
         assert!(!fits(4, 0, DATA + 4096) && !fits(4, 0, 1 << 30) && !fits(4, 0, u64::MAX << 21));
     }
 
@@ -239,7 +241,7 @@ mod tests {
 
         #[test]
         fn pieces_may_repeat_and_overlap(bytes in prop::collection::vec(any::<u8>(), 1..900), back in 0..40usize) {
-            let (mut intake, mut buffer, stream) = (Intake::start(shape(&bytes)), vec![0; 1000], deflate(&bytes));
+            let (mut intake, mut buffer, stream) = (Intake::start(shape(&bytes)), vec![0; bytes.len()], deflate(&bytes));
             while (intake.taken() as usize) < stream.len() {
                 let from = (intake.taken() as usize).saturating_sub(back);
                 let piece = &stream[from..stream.len().min(from + 50)];

@@ -195,20 +195,11 @@ impl CoreModel<'_> {
         }
     }
 
-    /// `DC CISW` on all of the level that has this operand.
-    pub fn sweep_level(&mut self, operand: u64) {
-        let levels = [Some(self.profile.l1d), Some(self.profile.l2), self.profile.l3()];
-        let Some(shape) = levels.get(operand as usize / 2).copied().flatten().map(|level| level.shape())
-        else {
-            return;
-        };
-        let (sets, way_shift) = (shape.sets(), shape.way_shift());
-        for way in 0..shape.ways {
-            for set in 0..sets {
-                self.ledger
-                    .add_effects(self.caches.maintain_way(operand | way << way_shift | (set * LINE), true));
-            }
-        }
+    /// Leaves the caches and the TLBs as they are after a reset. No write-back is counted.
+    pub fn empty_caches(&mut self) {
+        self.obey_snoops();
+        self.caches.empty();
+        self.invalidate_tlbs(Invalidation::All);
     }
 
     /// A TLBI instruction.

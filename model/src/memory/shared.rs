@@ -71,6 +71,12 @@ impl<'a> SharedSide<'a> {
         written_back(self.l3().and_then(|mut l3| l3.flush(line, invalidate)))
     }
 
+    pub(super) fn empty(&self) {
+        if let Some(mut l3) = self.l3() {
+            l3.clear();
+        }
+    }
+
     pub(super) fn flush_way(&self, operand: u64, invalidate: bool) -> Effects {
         written_back(self.l3().and_then(|mut l3| l3.flush_operand(operand, invalidate)))
     }

@@ -255,8 +255,16 @@ impl TagArray {
         Some(Departure { line, dirty, was_to_be_kept: false })
     }
 
+    pub fn lines(&self) -> impl Iterator<Item = Line> {
+        let in_use = self.sets.iter().filter(|set| set.free != self.empty.free);
+        in_use.flat_map(|set| set.lines).filter(|&line| line != EMPTY)
+    }
+
     pub fn clear(&mut self) {
-        self.sets.fill(self.empty);
+        // A set that has lost its last line has been reset already, and most sets are such.
+        for set in self.sets.iter_mut().filter(|set| set.free != self.empty.free) {
+            *set = self.empty;
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! PRFM, which QEMU runs as a NOP. Its address has to be worked out from the registers.
 
 use super::{GuestRegisters, Trace};
-use baremeter_firmware::measure::caveat::PREFETCHED;
 
 /// The register number that is the stack pointer as a base, and zero as an index.
 pub(super) const SP_OR_ZERO: u32 = 31;
@@ -41,7 +40,6 @@ fn address(op: u32, pc: u64, mut read: impl FnMut(u32) -> u64) -> u64 {
 impl Trace<'_> {
     /// The instruction `op` is about to run, at the address that ends in `pc`.
     pub(super) fn prefetch(&mut self, op: u32, pc: u32, registers: &dyn GuestRegisters) {
-        self.caveats |= PREFETCHED;
         let read = |number| registers.general(number);
         let address = address(op, self.segment.start & !0xffff_ffff | u64::from(pc), read);
         self.core.prefetch(pc, address, level(op));

@@ -3,7 +3,7 @@
 
 use super::Trace;
 use baremeter_firmware::{
-    measure::shortcut::{CLEAN_SPAN, PRINT, REHEARSE, SWEEP_LEVEL},
+    measure::shortcut::{CLEAN_SPAN, EMPTY_CACHES, PRINT, REHEARSE},
     platform::layout::{PAGE, Span},
 };
 
@@ -16,7 +16,7 @@ impl Trace<'_> {
         let config = &self.machine.config;
         match call {
             CLEAN_SPAN if config.strict => self.core.clean_span(Span { start, count, stride }),
-            SWEEP_LEVEL if config.strict => self.core.sweep_level(start),
+            EMPTY_CACHES if config.strict => self.core.empty_caches(),
             // With more cores, the others could see which lines this one has taken.
             REHEARSE if config.strict && config.cores == 1 => self.core.set_rehearsing(start != 0),
             PRINT if config.console_socket.is_some() && count <= MOST_PRINTED => {

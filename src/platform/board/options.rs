@@ -8,6 +8,8 @@ use alloc::vec::Vec;
 pub const NO_AUTORUN: &str = "baremeter.noautorun";
 /// Promises that an emulator or a debugger answers the semihosting exit call.
 pub const SEMIHOSTING: &str = "baremeter.semihosting";
+/// Promises that all RAM above the firmware holds zeros, as that of a new emulator does.
+pub const ZEROED_RAM: &str = "baremeter.zeroedram";
 const CONSOLE: &str = "baremeter.console";
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -16,6 +18,7 @@ pub struct Options {
     pub console: Option<Uart>,
     pub no_autorun: bool,
     pub semihosting: bool,
+    pub zeroed_ram: bool,
     /// Our arguments that could not be read, to be shown once there is a console.
     pub errors: Vec<BadInput>,
 }
@@ -31,6 +34,7 @@ impl Options {
             match word.split_once('=').unwrap_or((word, "")) {
                 (NO_AUTORUN, "") => options.no_autorun = true,
                 (SEMIHOSTING, "") => options.semihosting = true,
+                (ZEROED_RAM, "") => options.zeroed_ram = true,
                 (CONSOLE, uart) => match uart.parse() {
                     Ok(uart) => options.console = Some(uart),
                     Err(error) => options.errors.push(bad!("{CONSOLE}: {error}")),
@@ -38,7 +42,7 @@ impl Options {
                 _ => options.errors.push(BadInput::unknown(
                     "boot argument",
                     word,
-                    [NO_AUTORUN, SEMIHOSTING, CONSOLE],
+                    [NO_AUTORUN, SEMIHOSTING, ZEROED_RAM, CONSOLE],
                 )),
             }
         }

@@ -71,10 +71,10 @@ impl Needs {
         Some(self.parcels().take(index).map(|parcel| parcel.len() as u64).sum())
     }
 
-    /// Enough for the test regions and the largest unit, and for a saved copy of each.
+    /// Enough for the test regions and the largest unit, and for the initrd.
     fn ram(&self) -> u64 {
         let shapes = || self.units.iter().map(|unit| unit.shape);
-        let largest = shapes().map(|shape| shape.sent() + 2 * shape.writable()).max().unwrap_or(0);
+        let largest = shapes().map(|shape| shape.sent() + shape.writable()).max().unwrap_or(0);
         (USUAL_RAM + largest + shapes().map(|shape| shape.sent()).sum::<u64>()).next_multiple_of(CHUNK)
     }
 }
@@ -148,10 +148,14 @@ impl Launch {
         Ok(())
     }
 
-    /// Boots the firmware as a boot loader would, and has it wait for us.
-    pub fn firmware(&mut self, parts: &Parts) -> Result<()> {
+    /// Boots the firmware as a boot loader would, and has it wait for us. `promises` are more boot arguments.
+    pub fn firmware(&mut self, parts: &Parts, promises: &[&str]) -> Result<()> {
         let image = self.file("Image", &parts.image)?;
-        self.command.arg("-kernel").arg(image).args(["-append", options::NO_AUTORUN]);
+        self.command
+            .arg("-kernel")
+            .arg(image)
+            .arg("-append")
+            .arg([&[options::NO_AUTORUN], promises].concat().join(" "));
         Ok(())
     }
 
@@ -169,7 +173,7 @@ impl Launch {
             "-S",
         ]);
         launch.command.args(["-m", &format!("{}M", needs.ram() >> 20)]);
-        launch.firmware(&Parts::get()?)?;
+        launch.firmware(&Parts::get()?, &[])?;
         launch.initrd(needs)?;
         launch.finish(&target.qemu, cores)?;
         Ok(launch)
@@ -250,7 +254,12 @@ impl Launch {
         match target.entry_el {
             // `-kernel` never enters at EL3.
             Some(3) => launch.load_and_enter(&launch.file("Image", &parts.image)?, RAM_START + (2 << 20)),
-            _ => launch.firmware(&parts).and_then(|()| launch.initrd(needs))?,
+            _ => {
+                // The user's own arguments, or another machine's boot code, may put something in RAM.
+                let is_untouched = target.qemu.qemu_arg.is_empty() && target.machine.is_none();
+                launch.firmware(&parts, if is_untouched { &[options::ZEROED_RAM] } else { &[] })?;
+                launch.initrd(needs)?;
+            }
         }
         if let Some(tree) = &target.dtb {
             launch.command.arg("-dtb").arg(tree);

@@ -62,6 +62,19 @@ impl PrivateCaches<'_> {
         .unwrap_or_default()
     }
 
+    /// Drops every line of this core's, and of the L3.
+    pub fn empty(&mut self) {
+        for cache in [&mut self.l1i, &mut self.l1d, &mut self.l2] {
+            if self.design.is_coherent {
+                for line in cache.lines() {
+                    self.shared.directory.release(self.number, line);
+                }
+            }
+            cache.clear();
+        }
+        self.shared.empty();
+    }
+
     /// Invalidates one line of L1I, or all of it.
     pub fn invalidate_instructions(&mut self, line: Option<Line>) {
         match line {

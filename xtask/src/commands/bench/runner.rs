@@ -67,7 +67,7 @@ impl<'a> Runner<'a> {
         } else {
             launch.modelled(&config, &parts)?;
         }
-        launch.firmware(&parts)?;
+        launch.firmware(&parts, &[])?;
         launch.finish(qemu, 1)?;
         let mut session =
             Session::after_boot(Link::to_qemu(launch, PATIENCE, Transcript::default())?, PATIENCE)?;
