@@ -14,6 +14,7 @@ mod console;
 mod cores;
 mod docs;
 mod doctor;
+mod doubts;
 mod emulate;
 mod event_data;
 mod expectations;

@@ -14,7 +14,7 @@ use crate::hw::{
 };
 use alloc::{format, vec::Vec};
 use baremeter_firmware::{
-    measure::label::Label,
+    measure::{caveat::Caveat, label::Label},
     platform::{
         fault::Fault,
         geometry::Cache,
@@ -35,8 +35,12 @@ pub enum Subject {
     Kernel,
     /// What the kernel's counts are net of.
     Baseline,
+    /// A snippet's function with no copy in it.
+    Bare,
     /// The kernel with no warm-up before it.
     FirstCall,
+    /// The kernel after one call of it, with the caches cold again.
+    SecondCall,
 }
 
 /// How the counters are set during a call.
@@ -68,6 +72,7 @@ pub struct Bench<'a, 'b> {
     pub seat: Option<Seat<'a>>,
     kernel: Callee,
     baseline: Callee,
+    bare: Callee,
     /// On all but the first core of a group, it only finds that core's thread-local variables.
     constructors: Option<Callee>,
     setup: Option<Callee>,
@@ -143,6 +148,7 @@ impl<'a, 'b> Bench<'a, 'b> {
             }
             Program::Uploaded { entry, baseline, .. } => (uploaded(entry)?, uploaded(baseline)?, Vec::new()),
         };
+        let bare = plan.bare.map_or(Ok(baseline), uploaded)?;
         let constructors = plan
             .constructors
             .map(|offset| given(offset, Arguments::starting_with(&[rank as u64])))
@@ -168,6 +174,7 @@ impl<'a, 'b> Bench<'a, 'b> {
             seat,
             kernel,
             baseline,
+            bare,
             constructors,
             setup,
             spans,
@@ -199,7 +206,7 @@ impl<'a, 'b> Bench<'a, 'b> {
     }
 
     /// Waits for the rest of its group, and returns whether any of them has said `yes`.
-    fn agree(&self, yes: bool) -> Result<bool, Stopped> {
+    pub fn agree(&self, yes: bool) -> Result<bool, Stopped> {
         self.seat.map_or(Ok(yes), |seat| seat.agree(yes))
     }
 
@@ -267,17 +274,23 @@ impl<'a, 'b> Bench<'a, 'b> {
     }
 
     fn call_for(&self, subject: Subject, Counting { control, readable }: Counting) -> Call<'a> {
-        let is_warm = self.plan.request.cache == CacheState::Warm && subject != Subject::FirstCall;
+        let is_warm = self.plan.request.cache == CacheState::Warm
+            && !matches!(subject, Subject::FirstCall | Subject::SecondCall);
+        let (callee, is_baseline) = match subject {
+            Subject::Baseline => (self.baseline, true),
+            Subject::Bare => (self.bare, true),
+            Subject::Kernel | Subject::FirstCall | Subject::SecondCall => (self.kernel, false),
+        };
         Call {
             // A warm sample's set-up runs inside the window, after the cleaning.
             setup: self.setup.filter(|_| is_warm),
             warmups: if is_warm { self.plan.warmup } else { 0 },
             el: self.plan.request.el,
-            is_baseline: subject == Subject::Baseline,
+            is_baseline,
             control,
             readable,
             seat: self.seat,
-            ..Call::plain(if subject == Subject::Baseline { self.baseline } else { self.kernel })
+            ..Call::plain(callee)
         }
     }
 
@@ -285,9 +298,14 @@ impl<'a, 'b> Bench<'a, 'b> {
     fn run_first(&mut self, call: Call<'a>) -> Result<Call<'a>, Failure> {
         registers::reset_for_sample(self.thread_pointer);
         for callee in self.constructors.into_iter().chain(self.setup.filter(|_| call.setup.is_none())) {
-            self.enter(Call { el: call.el, readable: call.readable, ..Call::plain(callee) })?;
+            self.call_alone(callee, &call)?;
         }
         Ok(call)
+    }
+
+    /// Calls `callee` at the level of `like`, uncounted and with no other core.
+    fn call_alone(&mut self, callee: Callee, like: &Call) -> Result<Returned, Failure> {
+        self.enter(Call { el: like.el, readable: like.readable, ..Call::plain(callee) })
     }
 
     fn enter(&mut self, call: Call) -> Result<Returned, Failure> {
@@ -297,7 +315,22 @@ impl<'a, 'b> Bench<'a, 'b> {
     /// Takes one sample, from the same memory and the same caches as every other.
     pub fn call(&mut self, subject: Subject, counting: Counting) -> Result<Called, Failure> {
         self.snapshot_once(Snapshot::restore);
+        if self.constructors.or(self.setup).is_some() {
+            self.take_caveats();
+        }
         let call = self.run_first(self.call_for(subject, counting))?;
+        // Of all that the model leaves out of a set-up, only the time that it has read outlasts the cleaning.
+        let earlier = match self.constructors.or(self.setup) {
+            Some(_) => self.take_caveats() & Caveat::Clock.bit(),
+            None => 0,
+        };
+        if subject == Subject::SecondCall {
+            self.wait_for_others()?;
+            self.enter(Call { control: 0, ..call })?;
+            if let Some(setup) = self.setup {
+                self.call_alone(setup, &call)?;
+            }
+        }
         self.check_memory_type()?;
         self.snapshot_once(Snapshot::clean);
         self.wait_for_others()?;
@@ -306,7 +339,8 @@ impl<'a, 'b> Bench<'a, 'b> {
         let call = Call { spans: &self.spans, sweeps: &self.caches[..self.levels_to_sweep], ..call };
         let (returned, ran_alone) =
             cpu::watch_other_cores(|| window::call(call, &self.stage.memory, self.keys.as_mut()));
-        let (caveats, returned) = (self.take_caveats(), returned.map_err(|fault| self.blame(fault))?);
+        let (caveats, returned) =
+            (self.take_caveats() | earlier, returned.map_err(|fault| self.blame(fault))?);
         self.check_memory_type()?;
         // What disturbs one core of a group disturbs them all.
         let wrote_a_new_page = self.agree(self.faults() != faults)?;

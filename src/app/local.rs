@@ -20,7 +20,7 @@ use alloc::{format, string::String, vec::Vec};
 use baremeter_firmware::{
     measure::{
         caveat::Caveat,
-        outcome::Outcome,
+        outcome::{Outcome, Samples},
         schedule::{Pass, schedule},
         support::{Probe, Support},
     },
@@ -63,6 +63,19 @@ pub struct Task {
     pub plan: Plan,
     pub passes: Vec<Pass>,
     pub repeat: u16,
+}
+
+impl Task {
+    /// What the samples mean that a core has taken for it.
+    pub fn outcome(&self, samples: Samples, support: &Support) -> Outcome {
+        let is_alone = !samples.has_company;
+        let mut outcome = Outcome::new(&self.plan.events_on(support.midr), samples, support);
+        if is_alone && matches!(self.plan.request.program, Program::BuiltIn(kernel) if kernel.needs_company())
+        {
+            outcome.notes.push(ALONE_NOTE.into());
+        }
+        outcome
+    }
 }
 
 const ALONE_NOTE: &str = "it ran on one core by itself, so no line was shared; use --core 0,1 --together";
@@ -153,10 +166,10 @@ impl Local {
         stage: &Stage,
         support: &Support,
         seat: Option<Seat>,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Samples, Failure> {
         let (readable, caches) = (self.bank.readable(), &self.caches);
         let keys = seat.is_none_or(|seat| seat.rank == 0).then(|| Watch::new(self.can_be_interrupted));
-        let samples = self.bank.lend(|pmu| {
+        self.bank.lend(|pmu| {
             let mut bench = None;
             let prepare =
                 || Bench::new(plan, stage, caches, keys, seat).and_then(|new| bench.insert(new).prepare());
@@ -167,14 +180,7 @@ impl Local {
             seat.inspect(|seat| seat.finish(samples.is_err(), &stage.memory));
             in_turn(seat, || drop(bench));
             samples
-        })?;
-        let mut outcome = Outcome::new(&plan.events_on(support.midr), samples, support);
-        let needs_company =
-            matches!(plan.request.program, Program::BuiltIn(kernel) if kernel.needs_company());
-        outcome
-            .notes
-            .extend((needs_company && seat.is_none_or(|seat| seat.ranks() == 1)).then(|| ALONE_NOTE.into()));
-        Ok(outcome)
+        })
     }
 
     /// Runs a kernel once under the console's counters, which are stopped while caches are prepared.

@@ -42,7 +42,7 @@ impl Log {
     pub fn write_result(&mut self, task: &Task, core: usize, together: &[usize], outcome: Outcome) {
         let (plan, repeat) = (&task.plan, task.repeat);
         let Request { program, parameters, el, cache, memory, .. } = plan.request.clone();
-        let (kernel, copies) = (program.name().into(), program.copies());
+        let (kernel, copies) = (program.name().into(), outcome.copies);
         let calls = Calls {
             setup: plan.setup.as_ref().map(|setup| setup.0.clone()),
             warmup: Some(plan.warmup).filter(|&calls| calls != 1 && cache == CacheState::Warm),

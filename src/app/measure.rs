@@ -8,22 +8,24 @@ use super::{
 use alloc::{format, vec, vec::Vec};
 use baremeter_firmware::{
     measure::{
+        caveat::Caveat,
         label::Label,
+        linearity::{CAPACITY_EVENTS, Growth},
         outcome::{OtherCores, Samples},
-        repeatability::Repeatability,
-        schedule::{Pass, counters_within, schedule_sets},
+        repeatability::{Noise, Repeatability},
+        schedule::{Pass, counters_within, schedule, schedule_sets},
         support::{Source, Support},
     },
     protocol::{
         input::BadInput,
         plan::Plan,
-        reading::{Status, Summary},
+        reading::Summary,
         request::{CacheState, El},
     },
 };
 use baremeter_pmu::{
     driver::{Configuration, Counter, Levels, Pmu, SystemRegisters},
-    event::{Event, EventKey, INST_RETIRED, TopDown},
+    event::{EventKey, INST_RETIRED, TopDown},
 };
 
 /// The share of the heap that one pass's samples may take.
@@ -36,14 +38,13 @@ const TRIES_TO_FIND_PAGES: usize = 3;
 
 /// The passes for the events that this core can count, if so many `cores` take their samples at once.
 pub fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Result<Vec<Pass>, BadInput> {
-    let has_value = |event: &Event| matches!(support.offer(*event).0, Status::Counted | Status::Estimated);
     let numbers = |keys: &[EventKey]| {
         let mut events = Vec::new();
         for event in keys
             .iter()
             .flat_map(|key| key.expand(support.midr))
             .filter_map(|key| key.on(support.midr))
-            .filter(has_value)
+            .filter(|&event| support.has_value(event))
         {
             // It may have been asked for both by name and by number.
             if !events.contains(&event) {
@@ -82,55 +83,68 @@ pub struct Sampler<'a, 'b, 'c> {
     /// Only for an uploaded kernel, on a core whose INST_RETIRED is exact.
     repeatability: Option<Repeatability>,
     samples: Samples,
-    /// Its samples are the firmware's own, and make no result.
-    is_probing: bool,
+    /// `None` while the core is being probed. Those samples are the firmware's own, and make no result.
+    support: Option<&'a Support>,
+    /// What the kernel's counts are net of.
+    baseline: Subject,
 }
 
 impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
-    /// `support` is `None` while the core is being probed.
     pub fn new(
         bench: &'a mut Bench<'b, 'c>,
         pmu: &'a mut Pmu<SystemRegisters>,
         readable: u64,
-        support: Option<&Support>,
+        support: Option<&'a Support>,
     ) -> Self {
         let source = support.map(Support::source);
         let is_exact = support.is_some_and(|support| support.probe.instructions == Some(true));
-        // On silicon, cores that wait for each other never retire the same twice.
-        let is_repeatable = bench.seat.is_none() || source == Some(Source::Model);
-        let repeatability = (is_exact && is_repeatable && bench.is_uploaded())
-            .then(|| Repeatability::new(source == Some(Source::Hardware)));
+        let noise = match (source, bench.seat) {
+            (Some(Source::Hardware), None) => Some(Noise::Interrupts),
+            (Some(Source::Hardware), Some(_)) => Some(Noise::Spinning),
+            (Some(Source::Qemu), Some(_)) => None, // It has one count for all cores.
+            _ => Some(Noise::None),
+        };
+        let repeatability = noise.filter(|_| is_exact && bench.is_uploaded()).map(Repeatability::new);
         let other_cores = match (source, bench.seat) {
             (Some(Source::Qemu), None) => OtherCores::KeptOut,
             (Some(Source::Qemu), Some(_)) => OtherCores::CountedTogether,
             _ => OtherCores::CountApart,
         };
-        let samples = Samples { other_cores, ..Samples::default() };
-        Self { bench, pmu, readable, repeatability, samples, is_probing: support.is_none() }
+        // The model sees whether such an instruction runs. Stock QEMU does not.
+        let may_read_clock = source == Some(Source::Qemu) && bench.plan.has_clock;
+        let caveats = if may_read_clock { Caveat::Clock.bit() } else { 0 };
+        let copies = bench.plan.request.program.copies();
+        let samples = Samples { other_cores, caveats, copies, ..Samples::default() };
+        Self { bench, pmu, readable, repeatability, samples, support, baseline: Subject::Baseline }
     }
 
     pub fn measure(mut self, passes: &[Pass], repeat: u16) -> Result<Samples, Failure> {
         let Some(first) = passes.first() else { return Ok(self.samples) };
         let instructions_alone: Pass =
             Counter::event(0).map(|counter| (counter, INST_RETIRED)).into_iter().collect();
-        // Cores that wait for each other retire more in a cold call than in a warm one, which says nothing.
-        let has_warmup = self.bench.plan.request.cache == CacheState::Warm
-            && self.bench.plan.warmup > 0
-            && self.bench.seat.is_none();
+        let has_warmup = self.bench.plan.request.cache == CacheState::Warm && self.bench.plan.warmup > 0;
         self.pmu.clear();
         if self.bench.is_uploaded() {
             self.rehearse(first)?;
         }
-        if has_warmup && self.repeatability.is_some() {
+        // Each core of a group takes the samples that any of them needs.
+        let checks_work = self.bench.agree(self.repeatability.is_some())?;
+        if has_warmup && checks_work {
             let programmed = self.program(&instructions_alone);
             self.sample(&programmed, Subject::FirstCall, None)?;
+            if self.bench.seat.is_some() {
+                self.sample(&programmed, Subject::SecondCall, None)?;
+            }
+        }
+        if has_warmup && self.bench.plan.bare.is_some() {
+            self.check_linearity(repeat)?;
         }
         for (number, pass) in (1..).zip(passes) {
             self.take_pass(pass, number, repeat)?;
         }
         // Passes with no counter to spare have not said what they retired.
         let wanted = if passes.len() > 1 || repeat > 1 { 2 } else { usize::from(has_warmup) };
-        for _ in self.repeatability.as_ref().map_or(wanted, Repeatability::samples)..wanted {
+        while self.bench.agree(self.repeatability.as_ref().is_some_and(|seen| seen.samples() < wanted))? {
             let programmed = self.program(&instructions_alone);
             self.sample(&programmed, Subject::Kernel, None)?;
         }
@@ -138,6 +152,39 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let other_work = self.repeatability.filter(|_| is_comparable).and_then(|seen| seen.doubt());
         self.samples.doubt = other_work.or(self.samples.doubt);
         Ok(self.samples)
+    }
+
+    /// If a snippet's second half costs more than its first, all of its copies are measured against none.
+    fn check_linearity(&mut self, repeat: u16) -> Result<(), Failure> {
+        const MOST_ROUNDS: u16 = 5;
+        let Some(support) = self.support else { return Ok(()) };
+        let events: Vec<_> = CAPACITY_EVENTS.into_iter().filter(|&event| support.has_value(event)).collect();
+        let pass = schedule(&events, self.pmu.info().counters).into_iter().next().unwrap_or_default();
+        if !self.bench.agree(!pass.is_empty())? {
+            return Ok(());
+        }
+        let programmed = self.program(&pass);
+        // Noise only adds events, so the least of each count is the truest.
+        let mut least = [(); 3].map(|()| vec![u64::MAX; pass.len()]);
+        for _ in 0..repeat.min(MOST_ROUNDS) {
+            for (subject, least) in
+                [Subject::Bare, Subject::Baseline, Subject::Kernel].into_iter().zip(&mut least)
+            {
+                for (least, count) in least.iter_mut().zip(self.sample(&programmed, subject, None)?) {
+                    *least = count.unwrap_or(u64::MAX).min(*least);
+                }
+            }
+        }
+        let growth =
+            |index: usize| Growth { none: least[0][index], once: least[1][index], twice: least[2][index] };
+        let is_noisy = support.source() == Source::Hardware;
+        let uneven = (0..pass.len()).find(|&index| growth(index).is_uneven(is_noisy));
+        self.samples.uneven = uneven.map(|index| pass[index].1);
+        if self.bench.agree(uneven.is_some())? {
+            self.baseline = Subject::Bare;
+            self.samples.copies = self.samples.copies.saturating_mul(2);
+        }
+        Ok(())
     }
 
     fn take_pass(&mut self, pass: &Pass, number: u8, repeat: u16) -> Result<(), Failure> {
@@ -154,9 +201,9 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let (mut baselines, mut kernels) = (columns(), columns());
         for index in 0..usize::from(repeat) {
             // In turns, so that drift on hardware touches both alike.
-            for (subject, columns) in [(Subject::Baseline, &mut baselines), (Subject::Kernel, &mut kernels)] {
-                let label = (index == 0 && !self.is_probing)
-                    .then_some(Label { pass: number, is_baseline: subject == Subject::Baseline });
+            for (subject, columns) in [(self.baseline, &mut baselines), (Subject::Kernel, &mut kernels)] {
+                let label = (index == 0 && self.support.is_some())
+                    .then_some(Label { pass: number, is_baseline: subject != Subject::Kernel });
                 for (column, count) in columns.iter_mut().zip(self.sample(&programmed, subject, label)?) {
                     match (column.as_mut(), count) {
                         (Some(samples), Some(count)) => samples[index] = count,
@@ -165,7 +212,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
                 }
             }
         }
-        let copies = self.bench.plan.request.program.copies();
+        let copies = self.samples.copies;
         for ((&(_, event), baseline), kernel) in pass.iter().zip(baselines).zip(kernels) {
             if kernel.iter().chain(&baseline).flatten().any(|&count| count > 0) {
                 self.samples.moved.push(event);
@@ -270,9 +317,13 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         if subject == Subject::Kernel {
             self.samples.returned = called.returned.value;
         }
-        match (&mut self.repeatability, instructions.and_then(|index| counts[index]), subject) {
+        // What is left in a counter that has wrapped still shows whether two calls did the same work.
+        let retired = instructions
+            .map(|index| counts[index].unwrap_or_else(|| (1 << 32) + self.pmu.raw_count(pass[index].0)));
+        match (&mut self.repeatability, retired, subject) {
             (Some(seen), Some(retired), Subject::Kernel) => seen.add_sample(retired),
             (Some(seen), Some(retired), Subject::FirstCall) => seen.add_first_call(retired),
+            (Some(seen), Some(retired), Subject::SecondCall) => seen.add_second_call(retired),
             _ => {}
         }
         Ok(counts)

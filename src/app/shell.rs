@@ -232,8 +232,8 @@ fn carry_out(log: &mut Log, system: &mut System, plan: &Plan, cores: &[usize]) -
         let (task, support) =
             (checked(system, rank), &system.cores[core].as_ref().expect("it has been selected").support);
         let stage = system.resources.stage([&task.plan]);
-        let outcome = system.dispatcher.on(core, |local| local.measure(&task, &stage, support, None))?;
-        log.write_result(&task, core, &[], outcome);
+        let samples = system.dispatcher.on(core, |local| local.measure(&task, &stage, support, None))?;
+        log.write_result(&task, core, &[], task.outcome(samples, support));
     }
     Ok(())
 }

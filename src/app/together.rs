@@ -8,7 +8,7 @@ use super::{
 use crate::hw::group::Group;
 use alloc::{boxed::Box, vec::Vec};
 use baremeter_firmware::{
-    measure::outcome::Outcome,
+    measure::outcome::{Outcome, share_doubts},
     platform::fault::{self, Fault},
 };
 
@@ -28,7 +28,12 @@ pub fn measure(system: &mut System, cores: &[usize], tasks: &mut [Task]) -> Resu
     let mut results = system.dispatcher.on_each(cores, &|rank, local| {
         local.measure(&tasks[rank], &stage, &identity(rank).support, Some(group.seat(rank)))
     });
-    let Some(first) = group.stopped_by() else { return results.into_iter().collect() };
+    let Some(first) = group.stopped_by() else {
+        let mut all: Vec<_> = results.into_iter().collect::<Result<_, _>>()?;
+        share_doubts(cores, &mut all);
+        let outcome = |(rank, samples): (usize, _)| tasks[rank].outcome(samples, &identity(rank).support);
+        return Ok(all.into_iter().enumerate().map(outcome).collect());
+    };
     let fault_of = |rank: usize| results[rank].as_ref().err()?.fault();
     // Ctrl-C reaches the first core, which may only have been waiting for the one that is endless.
     let is_cancelled = fault_of(first).is_some_and(|fault| fault.esr == fault::IRQ);

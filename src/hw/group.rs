@@ -150,11 +150,12 @@ impl Seat<'_> {
     pub fn finish(self, has_failed: bool, memory: &SharedMemory) {
         let group = self.group;
         group.members[self.rank].1.store(true, Release);
+        let is_first =
+            has_failed && group.stopped_by.compare_exchange(NOBODY, self.rank, AcqRel, Acquire).is_ok();
+        // Only now, or a core whose wait this ends could take the blame.
         if has_failed {
             group.tell_model(MeetingCall::CallOff);
         }
-        let is_first =
-            has_failed && group.stopped_by.compare_exchange(NOBODY, self.rank, AcqRel, Acquire).is_ok();
         let with_space = |work: fn(&mut KernelSpace)| work(memory.lock().space);
         if is_first {
             group.arrivals.0.fetch_or(CALLED_OFF, AcqRel);

@@ -25,11 +25,38 @@ pub enum Caveat {
     HiddenAccesses,
     /// No instruction: the cores of a group have given up taking turns.
     OutOfStep,
+    /// See [`reads_clock`].
+    Clock,
+    /// No instruction: the cores of a group would share their L2.
+    SharedL2,
+}
+
+/// Whether the instruction reads the system counter or a random number. An emulator takes both from its
+/// host, so they differ in every run.
+pub fn reads_clock(instruction: u32) -> bool {
+    const MRS_X0: [u32; 8] = [
+        0xd53b_e020, // CNTPCT_EL0
+        0xd53b_e040, // CNTVCT_EL0
+        0xd53b_e0a0, // CNTPCTSS_EL0
+        0xd53b_e0c0, // CNTVCTSS_EL0
+        0xd53b_e200, // CNTP_TVAL_EL0
+        0xd53b_e300, // CNTV_TVAL_EL0
+        0xd53b_2400, // RNDR
+        0xd53b_2420, // RNDRRS
+    ];
+    MRS_X0.contains(&(instruction & !0x1f))
 }
 
 impl Caveat {
-    pub const ALL: [Self; 5] =
-        [Self::Prefetch, Self::MemoryTags, Self::AddressTranslation, Self::HiddenAccesses, Self::OutOfStep];
+    pub const ALL: [Self; 7] = [
+        Self::Prefetch,
+        Self::MemoryTags,
+        Self::AddressTranslation,
+        Self::HiddenAccesses,
+        Self::OutOfStep,
+        Self::Clock,
+        Self::SharedL2,
+    ];
 
     pub fn bit(self) -> u64 {
         1 << self as u32
@@ -50,13 +77,15 @@ impl Caveat {
             Self::OutOfStep => {
                 "the cores could not keep taking turns, as after a broadcast TLBI or a long sleep, so the counts may vary from run to run"
             }
+            Self::Clock => "read the timer or a random number, so the counts may vary from run to run",
+            Self::SharedL2 => "the real cores share one L2, and the model gives each its own",
         }
     }
 
     /// Whether the event's count might be another if the model did not leave this out.
     pub fn affects(self, event: Event) -> bool {
         match event {
-            _ if self == Self::OutOfStep => true,
+            _ if matches!(self, Self::OutOfStep | Self::Clock) => true,
             _ if ignores_memory(event) => false,
             L1I_CACHE | L1I_TLB | L1I_TLB_REFILL => false,
             MEM_ACCESS | MEM_ACCESS_RD | MEM_ACCESS_WR | L1D_CACHE | L1D_CACHE_RD | L1D_CACHE_WR => {

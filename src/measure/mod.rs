@@ -1,5 +1,6 @@
 //! The decisions behind a measurement: what a core can count, and which events share a pass.
 
+pub mod linearity;
 pub mod metric;
 #[doc(hidden)]
 pub mod outcome;

@@ -1,7 +1,7 @@
 //! What one kernel's samples mean: each event's status, and the notes that explain it.
 
 use super::{
-    caveat::Caveat,
+    caveat::{Caveat, ignores_memory},
     support::{Source, Support, is_speculative},
 };
 use crate::protocol::reading::{Reading, Status, Summary, Value};
@@ -35,7 +35,35 @@ pub struct Samples {
     pub caveats: u64,
     /// Why the samples do not belong together, if they do not.
     pub doubt: Option<String>,
+    /// The same for the cores that ran together with this one, each with its core.
+    pub doubts_of_others: Vec<String>,
+    /// It is one of several cores, which may have waited for each other.
+    pub has_company: bool,
+    /// What the counts are divided by.
+    pub copies: u32,
+    /// The event that shows that half of a snippet's copies fit where all of them do not.
+    pub uneven: Option<Event>,
+    pub has_failed_to_allocate: bool,
     pub returned: u64,
+}
+
+/// Tells each of the `cores` that ran together what puts the others in doubt. One core's time decides how
+/// long the rest wait, and so any of their counts.
+pub fn share_doubts(cores: &[usize], all: &mut [Samples]) {
+    let doubts: Vec<_> = all.iter().map(|samples| (samples.caveats, samples.doubt.clone())).collect();
+    for samples in all {
+        samples.has_company = cores.len() > 1;
+        let mut known = samples.caveats;
+        for (core, (caveats, doubt)) in cores.iter().zip(&doubts) {
+            for caveat in Caveat::among(caveats & !known) {
+                samples.doubts_of_others.push(format!("core {core}: {}", caveat.note()));
+            }
+            known |= caveats;
+            if let (Some(doubt), None) = (doubt, &samples.doubt) {
+                samples.doubts_of_others.push(format!("core {core}: {doubt}"));
+            }
+        }
+    }
 }
 
 /// One kernel's result on one core.
@@ -45,6 +73,7 @@ pub struct Outcome {
     pub notes: Vec<String>,
     /// `None` if there was nothing to count, so that the kernel did not run.
     pub returned: Option<u64>,
+    pub copies: u32,
 }
 
 const OTHER_CORES_NOTE: &str =
@@ -55,13 +84,18 @@ const VARIED_NOTE: &str =
     "the samples counted differently on the model, so the kernel did different work from the same memory";
 const RETIRED_WORK_NOTE: &str =
     "the model does not speculate, so its _SPEC, _PRED and OP events count retired instructions";
+pub const ALLOCATION_NOTE: &str = "an allocation failed, since the heap had no room for it; see --heap";
 const BELOW_BASELINE: &str = "the kernel counted fewer than the baseline that it is net of";
 
 impl Samples {
     /// `is_in_doubt` says that a note puts all of the kernel's values in doubt.
     fn reading(&self, event: Event, support: &Support, is_in_doubt: bool) -> Reading {
         let summary = self.summaries.iter().find(|found| found.0 == event).and_then(|found| found.1);
-        let is_sure = !is_in_doubt && !Caveat::among(self.caveats).any(|caveat| caveat.affects(event));
+        let is_affected = |caveat: Caveat| self.has_company || caveat.affects(event);
+        let is_sure = !is_in_doubt
+            && self.doubts_of_others.is_empty()
+            && !Caveat::among(self.caveats).any(is_affected)
+            && (self.uneven.is_none() || ignores_memory(event) && event != BR_MIS_PRED);
         let is_of_instructions = is_speculative(event) && event != BR_MIS_PRED;
         match (support.offer(event), summary) {
             // A kernel's work may fill slots in which the baseline stalls, or share its mispredicts.
@@ -97,8 +131,8 @@ impl Outcome {
         let varies =
             samples.summaries.iter().flat_map(|found| found.1).any(|summary| summary.min != summary.max);
         let doubt = samples.doubt.take().or_else(|| (varies && is_modelled).then(|| VARIED_NOTE.into()));
-        // Its own note then says why samples differ.
-        let doubt = doubt.filter(|_| samples.caveats & Caveat::OutOfStep.bit() == 0);
+        // The notes of these say why samples differ.
+        let doubt = doubt.filter(|_| samples.caveats & (Caveat::OutOfStep.bit() | Caveat::Clock.bit()) == 0);
         let doubt = doubt.or_else(|| match samples.other_cores {
             OtherCores::CountedToo => Some(OTHER_CORES_NOTE.into()),
             OtherCores::CountedTogether => Some(TOGETHER_NOTE.into()),
@@ -109,19 +143,29 @@ impl Outcome {
             None => (key, Reading::Unsupported(format!("we know of no event of that name on {cpu}"))),
         };
         let readings = events.iter().map(reading).collect();
-        let was_tried = samples.moved.iter().any(|&event| support.is_unlisted(event));
-        let unlisted =
-            format!("we have no event list for {cpu}, so see its manual for what events from 0x40 count");
-        let has_no_wrong_path = is_modelled && samples.summaries.iter().any(|found| is_speculative(found.0));
-        let caveats = Caveat::among(samples.caveats)
-            .map(Caveat::note)
-            .chain(has_no_wrong_path.then_some(RETIRED_WORK_NOTE))
-            .map(String::from);
-        Self {
-            readings,
-            notes: doubt.into_iter().chain(caveats).chain(was_tried.then_some(unlisted)).collect(),
-            returned: (!samples.summaries.is_empty()).then_some(samples.returned),
+        let mut notes: Vec<String> = doubt.into_iter().collect();
+        notes.extend(Caveat::among(samples.caveats).map(|caveat| caveat.note().into()));
+        notes.append(&mut samples.doubts_of_others);
+        if let Some(event) = samples.uneven {
+            let (all, half) = (samples.copies, samples.copies / 2);
+            notes.push(format!(
+                "by {event}, {half} copies fit where {all} do not, so these are the means of {all} and depend on --unroll"
+            ));
         }
+        if samples.has_failed_to_allocate {
+            notes.push(ALLOCATION_NOTE.into());
+        }
+        let counts_retired_work = |event: Event| is_speculative(event) && event != BR_MIS_PRED;
+        if is_modelled && samples.summaries.iter().any(|found| counts_retired_work(found.0)) {
+            notes.push(RETIRED_WORK_NOTE.into());
+        }
+        if samples.moved.iter().any(|&event| support.is_unlisted(event)) {
+            notes.push(format!(
+                "we have no event list for {cpu}, so see its manual for what events from 0x40 count"
+            ));
+        }
+        let returned = (!samples.summaries.is_empty()).then_some(samples.returned);
+        Self { readings, notes, returned, copies: samples.copies }
     }
 }
 
@@ -129,6 +173,22 @@ impl Outcome {
 mod tests {
     use super::*;
     use crate::measure::support::tests::silicon;
+    use baremeter_pmu::event::INST_RETIRED;
+
+    #[test]
+    fn what_is_left_out_on_one_core_puts_every_count_of_the_group_in_doubt() {
+        let retired = || vec![(INST_RETIRED, Some(Summary::net(&mut [9], &mut [7], 1, 1)))];
+        let mut all = [Caveat::Prefetch.bit(), 0].map(|caveats| Samples {
+            summaries: retired(),
+            caveats,
+            ..Samples::default()
+        });
+        share_doubts(&[4, 2], &mut all);
+        let [own, other] =
+            all.map(|samples| Outcome::new(&[INST_RETIRED.into()], samples, &silicon(0x410f_d034)));
+        assert_eq!([own.readings[0].1.status(), other.readings[0].1.status()], [Status::Estimated; 2]);
+        assert_eq!(other.notes, [format!("core 4: {}", own.notes[0])]);
+    }
 
     #[test]
     fn on_an_unknown_core_a_number_is_counted_with_a_note_only_if_it_moves() {

@@ -5,21 +5,28 @@
 
 use alloc::{format, string::String};
 
-/// On silicon, instruction counts that differ by less than one part in this many are the same.
-/// Assumed: it allows for a hypervisor's interrupts.
-const HARDWARE_NOISE: u64 = 1000;
+/// How far the instruction counts of equal work may lie apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Noise {
+    None,
+    /// On silicon: a thousandth. Assumed: it allows for a hypervisor's interrupts.
+    Interrupts,
+    /// On silicon, for cores that may wait for each other: a half. Assumed.
+    Spinning,
+}
 
 pub struct Repeatability {
-    is_noisy: bool,
+    noise: Noise,
     /// The fewest and the most instructions of a counted call.
     range: Option<(u64, u64)>,
     samples: usize,
     first_call: Option<u64>,
+    second_call: Option<u64>,
 }
 
 impl Repeatability {
-    pub fn new(is_noisy: bool) -> Self {
-        Self { is_noisy, range: None, samples: 0, first_call: None }
+    pub fn new(noise: Noise) -> Self {
+        Self { noise, range: None, samples: 0, first_call: None, second_call: None }
     }
 
     /// A counted call retired this many instructions.
@@ -33,27 +40,40 @@ impl Repeatability {
         self.first_call = Some(retired);
     }
 
+    /// The call after it retired this many, from caches as cold. Cores that wait for each other need that,
+    /// since they also retire less in a warm call when their work is the same.
+    pub fn add_second_call(&mut self, retired: u64) {
+        self.second_call = Some(retired);
+    }
+
     pub fn samples(&self) -> usize {
         self.samples
     }
 
     fn differ(&self, a: u64, b: u64) -> bool {
-        a.abs_diff(b) > if self.is_noisy { a.max(b) / HARDWARE_NOISE } else { 0 }
+        let allowed = match self.noise {
+            Noise::None => 0,
+            Noise::Interrupts => a.max(b) / 1000,
+            Noise::Spinning => a.max(b) / 2,
+        };
+        a.abs_diff(b) > allowed
     }
 
     /// Why the kernel's values are only estimates, if they are.
     pub fn doubt(&self) -> Option<String> {
         let (fewest, most) = self.range?;
-        if self.differ(fewest, most) {
+        if self.noise != Noise::Spinning && self.differ(fewest, most) {
             let spread = most - fewest;
             return Some(format!(
                 "the samples did different work from the same memory: some retired {spread} instructions more than others"
             ));
         }
-        let first = self.first_call.filter(|&first| self.differ(first, most))?;
-        let (gap, side) = (first.abs_diff(most), if first > most { "more" } else { "fewer" });
+        let later = self.second_call.unwrap_or(most);
+        let first = self.first_call.filter(|&first| self.differ(first, later))?;
+        let gap = first.abs_diff(later);
+        let side = if first > later { "more" } else { "fewer" };
         Some(format!(
-            "the first warm-up call retired {gap} instructions {side} than the counted call, so the kernel changes its own work; renew its input with --setup, or use --cache cold"
+            "the first warm-up call retired {gap} instructions {side} than a later call, so the kernel changes its own work; renew its input with --setup, or use --cache cold"
         ))
     }
 }
@@ -63,7 +83,7 @@ mod tests {
     use super::*;
 
     fn doubt(is_noisy: bool, first_call: u64, samples: &[u64]) -> Option<String> {
-        let mut seen = Repeatability::new(is_noisy);
+        let mut seen = Repeatability::new(if is_noisy { Noise::Interrupts } else { Noise::None });
         seen.add_first_call(first_call);
         samples.iter().for_each(|&retired| seen.add_sample(retired));
         seen.doubt()
@@ -75,5 +95,19 @@ mod tests {
         assert!(doubt(false, 50_000, &[50_000, 50_001]).is_some_and(|why| why.contains("different work")));
         assert_eq!(doubt(true, 50_010, &[50_000, 50_040]), None);
         assert!(doubt(true, 90_000, &[50_000]).is_some_and(|why| why.contains("40000 instructions more")));
+    }
+
+    #[test]
+    fn cores_that_spin_on_silicon_are_doubted_only_if_a_call_has_used_half_of_its_work_up() {
+        let doubt = |second_call| {
+            let mut seen = Repeatability::new(Noise::Spinning);
+            seen.add_first_call(9000);
+            seen.add_second_call(second_call);
+            seen.add_sample(10);
+            seen.add_sample(5000);
+            seen.doubt()
+        };
+        assert_eq!(doubt(6000), None);
+        assert!(doubt(10).is_some_and(|why| why.contains("8990 instructions more")));
     }
 }

@@ -137,6 +137,11 @@ impl Support {
         self.status(event).map_or_else(|refusal| refusal, |status| (status, remark.into()))
     }
 
+    /// Whether measuring the event could give a value.
+    pub fn has_value(&self, event: Event) -> bool {
+        self.status(event).is_ok()
+    }
+
     /// Whether only trying it can tell if this silicon has the event.
     #[doc(hidden)]
     pub fn is_unlisted(&self, event: Event) -> bool {

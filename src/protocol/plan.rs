@@ -34,6 +34,10 @@ pub struct Plan {
     pub constructors: Option<u32>,
     /// The name and the place of the function that is called before each call of the kernel.
     pub setup: Option<(String, u32)>,
+    /// For a snippet, where the function is that has no copy of it.
+    pub bare: Option<u32>,
+    /// Its code has an instruction that reads the timer or a random number.
+    pub has_clock: bool,
     /// Uncounted calls before a warm sample.
     pub warmup: u16,
     /// What the kernel follows, if it is [`ring::KERNEL`].
@@ -56,6 +60,8 @@ impl From<Request> for Plan {
             sets: Vec::new(),
             constructors: None,
             setup: None,
+            bare: None,
+            has_clock: false,
             warmup: 1,
             ring: None,
             core_list: None,
@@ -187,7 +193,10 @@ impl Plan {
             Program::Uploaded { entry, baseline, .. } => Some([entry, baseline]),
             Program::BuiltIn(_) => None,
         });
-        own.flatten().chain(self.constructors).chain(self.setup.as_ref().map(|setup| setup.1))
+        own.flatten()
+            .chain(self.constructors)
+            .chain(self.bare)
+            .chain(self.setup.as_ref().map(|setup| setup.1))
     }
 
     fn with_words(mut self, words: &str) -> Result<Self, BadInput> {
@@ -204,6 +213,8 @@ impl Plan {
                 ("core", value) => self.set_cores(value.parse()?),
                 ("warmup", value) => self.warmup = warmup(value)?,
                 ("constructors", value) if is_uploaded => self.constructors = Some(number(value)?),
+                ("bare", value) if is_uploaded => self.bare = Some(number(value)?),
+                ("clock", value) if is_uploaded => self.has_clock = number::<u8>(value)? != 0,
                 ("setup", value) if is_uploaded => {
                     let (name, offset) =
                         value.split_once('@').ok_or_else(|| bad!("expected setup=NAME@OFFSET"))?;
@@ -308,6 +319,12 @@ impl fmt::Display for Plan {
         ordered.map(Ring::order_digits).try_for_each(|digits| write!(f, " order={digits}"))?;
         self.constructors.iter().try_for_each(|offset| write!(f, " constructors={offset}"))?;
         self.setup.iter().try_for_each(|(name, offset)| write!(f, " setup={name}@{offset}"))?;
+        if let Some(offset) = self.bare {
+            write!(f, " bare={offset}")?;
+        }
+        if self.has_clock {
+            f.write_str(" clock=1")?;
+        }
         if self.warmup != 1 {
             write!(f, " warmup={}", self.warmup)?;
         }

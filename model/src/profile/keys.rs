@@ -165,6 +165,7 @@ keys! {
     "l2.replacement" l2.replacement: Replacement::WORDS,
     "l2.latency" l2.latency: CYCLES,
     "l2.inclusion" inclusion: Inclusion::WORDS,
+    "l2.shared" has_shared_l2: TRUTHS,
     "l3.size" l3.size: Read(size),
     "l3.ways" l3.ways: WAYS,
     "l3.replacement" l3.replacement: Replacement::WORDS,

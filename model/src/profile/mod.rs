@@ -186,6 +186,8 @@ pub struct Profile {
     pub l1d: Level,
     pub l2: Level,
     pub inclusion: Inclusion,
+    /// On the real chip. The model gives each core its own.
+    pub has_shared_l2: bool,
     pub l3: Level,
     pub memory_latency: u64,
     pub coherence: Coherence,

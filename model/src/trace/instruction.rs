@@ -4,7 +4,7 @@
 //! a store-exclusive a read and a write. So the direction comes from the instruction. An encoding
 //! that we do not know is never guessed at.
 
-use baremeter_firmware::measure::caveat::Caveat;
+use baremeter_firmware::measure::caveat::{Caveat, reads_clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -68,6 +68,7 @@ pub fn memory_use(op: u32, has_api_2: bool) -> MemoryUse {
         // SME's loads and stores, which no modelled core has.
         _ if is(0xfe80_0000, 0xa000_0000) || is(0xfe00_0000, 0xe000_0000) => UNKNOWN,
         _ if is(0xfff8_fe00, 0xd508_7800) => MemoryUse::LeftOut(Caveat::AddressTranslation),
+        _ if reads_clock(op) => MemoryUse::LeftOut(Caveat::Clock),
         // DC GVA.
         _ if is(0xffff_ffe0, 0xd50b_7460) => MemoryUse::LeftOut(Caveat::MemoryTags),
         _ => MemoryUse::None,

@@ -284,7 +284,8 @@ impl<'a> Trace<'a> {
 
     fn note_what_is_left_out(&mut self, segment: &Segment) {
         self.caveats |= segment.caveats;
-        let new = segment.caveats & !self.reported_caveats;
+        // Any operating system reads the timer, and that leaves nothing out.
+        let new = segment.caveats & !self.reported_caveats & !Caveat::Clock.bit();
         if (new != 0 || segment.hidden.is_some())
             && self.core.pmu.is_running()
             && self.core.pmu.watches_data()

@@ -36,6 +36,9 @@ impl Trace<'_> {
             MeetingCall::Meet { rank, ranks, pace } => {
                 let arrive = || turns.arrive(rank.into(), ranks.into(), pace, || transfers.forget());
                 self.membership.rank = rank.into();
+                if ranks > 1 && self.machine.config.profile.has_shared_l2 {
+                    self.caveats |= Caveat::SharedL2.bit();
+                }
                 let release =
                     turns.leave(rank.into(), *self.membership.meeting.get_or_insert_with(arrive))?;
                 if pace == Pace::InStep { release } else { Release::Free }

@@ -49,6 +49,7 @@ pub fn at_once(jobs: Vec<Job>, chosen: Option<&CoreList>) -> Result<Job, BadInpu
     let (mut first, kernels) = (jobs[0].clone(), jobs.len());
     if let Some(uploaded) = jobs.iter().find(|job| job.unit.is_some()) {
         first.unit = uploaded.unit.clone();
+        first.plan.has_clock = uploaded.plan.has_clock;
         (first.plan.setup, first.plan.constructors) =
             (uploaded.plan.setup.clone(), uploaded.plan.constructors);
     }

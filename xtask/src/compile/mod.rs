@@ -171,9 +171,11 @@ impl<'a> Builder<'a> {
             .map(|setup| Ok::<_, BadInput>((label(&setup.name, ""), unit.function(&setup.symbol)?)))
             .transpose()?;
         let constructors = unit.constructors;
+        let has_clock = unit.has_clock;
         let plan = move |program| {
             let mut plan = Plan::from(Request::new(program));
             (plan.setup, plan.constructors) = (setup.clone(), constructors);
+            plan.has_clock = has_clock;
             plan
         };
         Ok((unit, plan))

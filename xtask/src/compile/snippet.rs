@@ -1,5 +1,6 @@
 //! `--asm`: two functions, with N and 2N copies of the text. Their difference is N copies and
-//! nothing else, whatever the call and `--init` cost.
+//! nothing else, whatever the call and `--init` cost. A third has no copy, and shows whether the first
+//! N cost as much; `measure::linearity` says why they may not.
 
 use super::{Builder, Job, Unit, c::has_directive, input::Compiled};
 use anyhow::Result;
@@ -17,6 +18,11 @@ pub struct Snippet {
 }
 
 impl Snippet {
+    /// Each one's name and number of copies, in the order in which they are linked.
+    fn functions(&self) -> [(&'static str, u32); 3] {
+        [("once", self.copies), ("twice", 2 * self.copies), ("bare", 0)]
+    }
+
     /// The return address waits in a system register, so the snippet may use x30 and no data is touched.
     fn function(&self, name: &str, copies: u32) -> String {
         let Self { text, init, .. } = self;
@@ -33,22 +39,23 @@ impl Snippet {
         if has_directive(&self.text, false) || has_directive(&self.init, false) {
             return Err(bad!("a snippet is not preprocessed; use .if and .equ, or a .S file").into());
         }
-        let source = self.function("once", self.copies) + &self.function("twice", 2 * self.copies);
+        let source = self.functions().map(|(name, copies)| self.function(name, copies)).concat();
         let (mut unit, plan) = builder.assembly("--asm", &source).map_err(|error| {
             // Each part by itself gives its message once, with its own line numbers.
             let alone = |option, text: &str| Compiled::from_assembly(option, text).err();
             alone("--init", &self.init).or_else(|| alone("--asm", &self.text)).unwrap_or(error)
         })?;
         let (baseline, entry) = (unit.function("once")?, unit.function("twice")?);
-        let plan = plan(Program::Uploaded { name: NAME.into(), entry, baseline, copies: self.copies });
+        let mut plan = plan(Program::Uploaded { name: NAME.into(), entry, baseline, copies: self.copies });
+        plan.bare = Some(unit.function("bare")?);
         unit.snippet = Some(self);
         Ok(Job { plan, unit: Some(Rc::new(unit)) })
     }
 
     /// Of the function that holds `offset`: where `--init` starts, where its copies start and end, and their number.
     fn layout(&self, unit: &Unit, offset: u32) -> Option<([u32; 3], u32)> {
-        let (function, copies) =
-            if offset < unit.symbol("twice")? { ("once", self.copies) } else { ("twice", 2 * self.copies) };
+        let has_begun = |(name, _): &(&str, u32)| unit.symbol(name).is_some_and(|start| start <= offset);
+        let (function, copies) = self.functions().into_iter().rfind(has_begun)?;
         let [init, start, end] =
             ["init", "copies", "end"].map(|label| unit.symbol(&format!("{function}_{label}")));
         Some(([init?, start?, end?], copies))

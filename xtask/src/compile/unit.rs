@@ -7,6 +7,7 @@ use super::{
 };
 use baremeter_firmware::{
     bad,
+    measure::caveat::reads_clock,
     platform::layout::{CODE, DATA},
     protocol::{
         input::{BadInput, Size},
@@ -28,6 +29,8 @@ pub struct Unit {
     pub elf: Vec<u8>,
     /// The offset of the function that runs its constructors, if it needs one.
     pub constructors: Option<u32>,
+    /// Its code has an instruction that reads the timer or a random number.
+    pub has_clock: bool,
     /// Every named place in the code, in order, and whether the name is global.
     symbols: Vec<(String, u32, bool)>,
     pub(super) snippet: Option<Snippet>,
@@ -133,6 +136,11 @@ impl Unit {
             return Ok(Loaded::LinkAgain(Layout { least_data_address: HIGH_DATA, ..better }));
         }
 
+        let mut instructions = constants
+            .iter()
+            .filter(|section| section.executable)
+            .flat_map(|section| section.bytes.as_chunks().0);
+        let has_clock = instructions.any(|bytes| reads_clock(u32::from_le_bytes(*bytes)));
         let (mut bytes, mut data) = (flatten(constants, CODE), flatten(variables, data_address));
         if !bytes.starts_with(&RET.to_le_bytes()) {
             return Err(damaged());
@@ -161,6 +169,7 @@ impl Unit {
             shape,
             elf: elf.into(),
             constructors,
+            has_clock,
             symbols,
             snippet: None,
         })))
