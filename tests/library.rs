@@ -11,15 +11,17 @@ fn the_example_links_outside_the_checkout_with_no_allocator_and_never_shows_a_fa
         let text = fs::read_to_string(checkout("pmu/example").join(file)).unwrap();
         folder.write(file, text.replace("\"..\"", &format!("{:?}", checkout("pmu"))));
     }
-    let mut build = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap().cargo("build", &[]);
-    Ran::from(
+    for profile in ["dev", "release"] {
+        let mut build = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap().cargo("build", &[]);
         build
-            .args(["--release", "--offline", "--target-dir", "target"])
-            .current_dir(folder.path(""))
-            .output()
-            .unwrap(),
-    )
-    .ok();
+            .args(["--profile", profile, "--offline", "--target-dir", "target"])
+            .current_dir(folder.path(""));
+        Ran::from(build.output().unwrap()).ok();
+    }
+    folder
+        .run(&format!("emulate target/{SOFT_FLOAT}/debug/example --timeout 60"))
+        .ok()
+        .prints("L1D_CACHE_REFILL is 10");
     assert!(
         folder.read("Cargo.lock").matches("[[package]]").count() <= 2 + 3,
         "the driver brings too many crates"

@@ -6,11 +6,15 @@ use crate::cpu::Midr;
 use core::arch::asm;
 use tock_registers::interfaces::{Readable, Writeable};
 
+/// Each register gets only the access that it has. An unoptimised build assembles unused functions too.
 macro_rules! registers {
-    ($($name:ident)+) => {$(
+    ($($name:ident: $($access:ident)+;)+) => {$(
         #[allow(non_camel_case_types, reason = "the manual's name")]
         struct $name;
 
+        $(registers!($access $name);)+
+    )+};
+    (read $name:ident) => {
         impl Readable for $name {
             type T = u64;
             type R = ();
@@ -22,10 +26,8 @@ macro_rules! registers {
                 value
             }
         }
-
-        registers!(write $name,);
-    )+};
-    (write $name:ident,) => {
+    };
+    (write $name:ident) => {
         impl Writeable for $name {
             type T = u64;
             type R = ();
@@ -39,9 +41,22 @@ macro_rules! registers {
 }
 
 registers! {
-    MIDR_EL1 ID_AA64DFR0_EL1 PMCEID0_EL0 PMCEID1_EL0 PMCR_EL0 PMCNTENSET_EL0 PMCNTENCLR_EL0 PMINTENCLR_EL1
-    PMOVSCLR_EL0 PMSWINC_EL0 PMUSERENR_EL0 PMSELR_EL0 PMXEVTYPER_EL0 PMXEVCNTR_EL0 PMCCFILTR_EL0
-    PMCCNTR_EL0
+    MIDR_EL1: read;
+    ID_AA64DFR0_EL1: read;
+    PMCEID0_EL0: read;
+    PMCEID1_EL0: read;
+    PMCR_EL0: read write;
+    PMCNTENSET_EL0: read write;
+    PMCNTENCLR_EL0: write;
+    PMINTENCLR_EL1: read write;
+    PMOVSCLR_EL0: read write;
+    PMSWINC_EL0: write;
+    PMUSERENR_EL0: read write;
+    PMSELR_EL0: write;
+    PMXEVTYPER_EL0: read write;
+    PMXEVCNTR_EL0: read write;
+    PMCCFILTR_EL0: read write;
+    PMCCNTR_EL0: read write;
 }
 
 /// The PMU of whichever core runs the code, at EL1 or above.
