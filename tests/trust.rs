@@ -41,6 +41,13 @@ fn a_sample_during_which_the_counters_were_reprogrammed_is_refused() {
 }
 
 #[test]
+fn a_raw_number_that_our_list_lacks_is_not_said_to_be_missing_from_the_core() {
+    run("run stores --cpu neoverse-v2 -e r108,instructions")
+        .ok()
+        .prints("0x108 is unsupported (the model does not count it)");
+}
+
+#[test]
 fn a_wrapped_counter_is_overflowed_and_a_wide_one_is_right() {
     let folder = Folder::new();
     folder.write("long.S", ".global long\nlong:\n.rept 14\nnop\n.endr\nsubs x1, x1, #1\nb.ne long\nret");

@@ -13,7 +13,7 @@ pub enum Count {
     Counted(u64),
     /// This core, or this emulator, is not known to count it.
     Unsupported,
-    /// The counters do not move here: firmware above forbids it, or this is not EL1.
+    /// The counters do not move here: firmware above forbids it, a hypervisor has kept them, or this is not EL1.
     Prohibited,
     /// A 32-bit counter wrapped.
     Overflowed,
@@ -30,6 +30,8 @@ impl fmt::Display for Count {
     }
 }
 
+/// How often a counter is read before it is taken to stand still.
+const TRIES_TO_MOVE: usize = 20;
 const BOTH_LEVELS: Levels = Levels { user: true, os: true };
 
 /// For an event that PMCEID does not describe, the one that it does and without which the first
@@ -81,6 +83,52 @@ impl<R: Registers> Pmu<R> {
         Some(self.count(counter) == Some(1))
     }
 
+    /// Has these counters, given by their [`Counter::bit`]s, count cycles at the same time, and returns
+    /// those that stay at 0. It stops and reprograms the PMU.
+    fn idle_among(&mut self, counters: u64) -> u64 {
+        let info = *self.info();
+        let chosen = || info.all_counters().filter(move |counter| counters & counter.bit() != 0);
+        self.clear();
+        for counter in chosen() {
+            self.select(counter, CPU_CYCLES, Levels::OS);
+            self.enable(counter);
+        }
+        self.start();
+        // An emulator's cycles may follow a coarse clock of its host's.
+        let mut idle = counters;
+        for _ in 0..TRIES_TO_MOVE {
+            idle = chosen().filter(|&counter| self.raw_count(counter) == 0).map(Counter::bit).sum();
+            if idle == 0 {
+                break;
+            }
+        }
+        self.clear();
+        idle
+    }
+
+    /// The [`Counter::bit`]s of as many counters as can count at once. That may be fewer than PMCR_EL0
+    /// says: under KVM, a guest's counter stays at 0 if the host has pinned the real ones for itself.
+    /// It stops and reprograms the PMU.
+    pub fn usable_counters(&mut self) -> u64 {
+        let cycles = Counter::CYCLES.bit();
+        let mut usable: u64 = self.info().all_counters().map(Counter::bit).sum();
+        loop {
+            let idle = self.idle_among(usable);
+            if idle == 0 {
+                return usable;
+            }
+            // The cycle counter may only have come last in the host's queue. It is worth more than another.
+            let others = usable & !cycles;
+            if idle == cycles && others != 0 && self.idle_among(cycles) == 0 {
+                usable &= !(1 << others.ilog2());
+            } else if idle == cycles {
+                usable = others;
+            } else {
+                usable &= !idle | cycles;
+            }
+        }
+    }
+
     /// Counts `events` at EL1 and EL0 while `work` runs, together with the few instructions that
     /// start and stop the counters. It takes every counter over. With more events than counters it
     /// fails before `work` runs; `CPU_CYCLES` has a counter of its own.
@@ -90,16 +138,21 @@ impl<R: Registers> Pmu<R> {
         work: impl FnOnce(),
     ) -> Result<[Count; N], Error> {
         let may_count = self.can_count_events();
-        self.clear();
-        let (mut counters, mut used) = ([Err(Count::Unsupported); N], 0);
+        let info = *self.info();
+        let usable = self.usable_counters();
+        let is_usable = |counter: &Counter| usable & counter.bit() != 0;
+        let mut free = info.all_counters().filter(|&counter| counter != Counter::CYCLES).filter(is_usable);
+        let mut counters = [Err(Count::Unsupported); N];
+        let mut wanted = 0;
         for (slot, event) in counters.iter_mut().zip(events) {
             *slot = match (event, may_count) {
-                (CPU_CYCLES, _) => Ok(Counter::CYCLES),
+                (CPU_CYCLES, _) => Some(Counter::CYCLES).filter(is_usable).ok_or(Count::Prohibited),
                 (_, Some(true)) if self.supports(event) => {
-                    let available = self.info().counters;
-                    let counter = Counter::event(used).filter(|_| used < available);
-                    used += 1;
-                    Ok(counter.ok_or(Error::NoSuchCounter { index: available, available })?)
+                    if wanted == info.counters {
+                        return Err(Error::NoSuchCounter { index: wanted, available: info.counters });
+                    }
+                    wanted += 1;
+                    free.next().ok_or(Count::Prohibited)
                 }
                 (_, Some(false)) => Err(Count::Prohibited),
                 _ => Err(Count::Unsupported),
@@ -112,11 +165,99 @@ impl<R: Registers> Pmu<R> {
         self.start();
         work();
         self.stop();
-        Ok(counters.map(|counter| match counter.map(|counter| (counter, self.count(counter))) {
-            // Starting and stopping alone take cycles.
-            Ok((Counter::CYCLES, Some(0))) => Count::Prohibited,
-            Ok((_, count)) => count.map_or(Count::Overflowed, Count::Counted),
+        Ok(counters.map(|slot| match slot {
+            Ok(counter) => self.count(counter).map_or(Count::Overflowed, Count::Counted),
             Err(why) => why,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::Register;
+
+    /// A guest's PMUv3 with six event counters, whose host has only so many real counters left. As KVM
+    /// does, it serves those that are enabled in the order of their numbers, and sees no wrap from 0.
+    struct Guest {
+        real_counters: u32,
+        is_running: bool,
+        enabled: u64,
+        overflowed: u64,
+        values: [u64; 32],
+        /// What each running counter gains when counting starts.
+        events: u64,
+    }
+
+    impl Registers for Guest {
+        fn read(&mut self, register: Register) -> u64 {
+            match register {
+                Register::DebugFeatures => 1 << 8,
+                Register::Control => 6 << 11,
+                Register::CommonEvents0 => u32::MAX.into(),
+                Register::OverflowClear => self.overflowed,
+                Register::Count(counter) => self.values[usize::from(counter.index())],
+                _ => 0,
+            }
+        }
+
+        fn write(&mut self, register: Register, value: u64) {
+            match register {
+                Register::EnableSet => self.enabled |= value,
+                Register::EnableClear => self.enabled &= !value,
+                Register::OverflowClear => self.overflowed &= !value,
+                Register::Count(counter) => self.values[usize::from(counter.index())] = value,
+                // The one counter that is running has just gained its events.
+                Register::SoftwareIncrement => self.values[0] = 2,
+                Register::Control => self.is_running = value & 1 == 1,
+                _ => {}
+            }
+            if register == Register::Control && self.is_running {
+                let served =
+                    (0..32).filter(|index| self.enabled >> index & 1 == 1).take(self.real_counters as usize);
+                for index in served {
+                    let sum = self.values[index] + self.events;
+                    if sum >> 32 != 0 && self.values[index] != 0 {
+                        self.overflowed |= 1 << index;
+                    }
+                    self.values[index] = sum & 0xffff_ffff;
+                }
+            }
+        }
+    }
+
+    fn guest(real_counters: u32, events: u64) -> Pmu<Guest> {
+        Pmu::new(Guest {
+            real_counters,
+            is_running: false,
+            enabled: 0,
+            overflowed: 0,
+            values: [0; 32],
+            events,
+        })
+        .unwrap()
+    }
+
+    #[test]
+    fn counters_that_the_host_has_kept_are_not_used_and_never_read_as_0() {
+        let usable = [7, 6, 3, 1, 0].map(|real_counters| guest(real_counters, 5).usable_counters());
+        assert_eq!(usable, [0x8000_003f, 0x8000_001f, 0x8000_0003, 0x8000_0000, 0]);
+        assert_eq!(
+            guest(3, 5).measure([L1D_CACHE, CPU_CYCLES, INST_RETIRED, MEM_ACCESS], || ()),
+            Ok([Count::Counted(5), Count::Counted(5), Count::Counted(5), Count::Prohibited])
+        );
+    }
+
+    #[test]
+    fn a_wrap_is_seen_where_one_from_0_is_not() {
+        let mut pmu = guest(7, 4_400_000_000);
+        let counter = pmu.counter(0).unwrap();
+        pmu.enable(counter);
+        pmu.start();
+        assert_eq!(pmu.count(counter), None);
+        pmu.rewind();
+        assert_eq!(pmu.count(counter), Some(0));
+        pmu.start();
+        assert_eq!(pmu.count(counter), None);
     }
 }

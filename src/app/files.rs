@@ -87,11 +87,11 @@ impl Files {
                         countable(system, core, CPU_CYCLES)?
                     }
                     (Control::Set(_), Counter::CYCLES) => return Err(bad!("ctr31 counts only CPU_CYCLES")),
-                    (Control::Set(event), _) if system.identity(core)?.support.is_unlisted(event) => {
+                    (Control::Set(event), _)
+                        if let Some(why) = system.identity(core)?.support.reason_to_try(event) =>
+                    {
                         countable(system, core, event)?;
-                        say!(
-                            "note: nothing says whether this core has {event}, so a count of 0 may mean that it lacks it"
-                        );
+                        say!("note: a count of 0 may mean that this core lacks {event}: {why}");
                     }
                     (Control::Set(event), _) => countable(system, core, event)?,
                     _ => {}

@@ -121,7 +121,14 @@ impl Local {
         };
         Ok(Identity {
             record,
-            support: Support { midr, pmu, probe, model: board.model.clone(), simulator: board.simulator },
+            support: Support {
+                midr,
+                pmu,
+                probe,
+                model: board.model.clone(),
+                simulator: board.simulator,
+                is_under_kvm: resources.is_under_kvm,
+            },
             address,
         })
     }
@@ -147,8 +154,14 @@ impl Local {
                 megahertz: None,
                 instructions: value(event::INST_RETIRED).map(|count| count == PROBE_INSTRUCTIONS),
                 refills: value(event::L1D_CACHE_REFILL).map(|count| count > Value::whole(0)),
+                idle_counters: 0,
             })
         })
+    }
+
+    /// The `Counter::bit`s of those that cannot count now. A hypervisor may take or return some at any time.
+    pub fn idle_counters(&mut self) -> u64 {
+        !self.bank.lend(Pmu::usable_counters)
     }
 
     /// The clock as it is now: boot firmware may change it long after it has started us.

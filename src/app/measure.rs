@@ -10,10 +10,10 @@ use baremeter_firmware::{
     measure::{
         caveat::Caveat,
         label::Label,
-        linearity::{CAPACITY_EVENTS, Growth},
+        linearity::{CAPACITY_EVENTS, Growth, depends_on_capacity},
         outcome::{OtherCores, Samples},
         repeatability::{Noise, Repeatability},
-        schedule::{Pass, counters_within, schedule, schedule_sets},
+        schedule::{Pass, counters_within, schedule_sets},
         support::{Source, Support},
     },
     protocol::{
@@ -53,8 +53,10 @@ pub fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Resu
         }
         events
     };
-    let (events, counters) =
-        (numbers(&plan.events()), counters_within(SAMPLE_BYTES / cores, repeat, support.pmu.counters));
+    let (events, counters) = (
+        numbers(&plan.events()),
+        counters_within(SAMPLE_BYTES / cores, repeat, support.event_counters().len() as u8),
+    );
     let mut together: Vec<_> = plan.sets.iter().map(|set| numbers(set)).collect();
     // Top-down's shares add up only if its events come from one call, so they share a pass where they can.
     let top_down = numbers(&[EventKey::Name(TopDown::GROUP)]);
@@ -65,7 +67,17 @@ pub fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Resu
     {
         together.insert(0, top_down);
     }
-    schedule_sets(&events, &together, counters)
+    let passes = schedule_sets(&events, &together, counters)?;
+    Ok(passes.into_iter().map(|pass| on_usable_counters(pass, support)).collect())
+}
+
+/// The scheduler numbers its counters from 0. This moves each event to the usable counter of that number.
+fn on_usable_counters(mut pass: Pass, support: &Support) -> Pass {
+    let usable = support.event_counters();
+    for (counter, _) in pass.iter_mut().filter(|slot| slot.0 != Counter::CYCLES) {
+        *counter = usable[usize::from(counter.index())];
+    }
+    pass
 }
 
 /// A pass that the counters have been set to, and how their registers read then.
@@ -97,7 +109,9 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         support: Option<&'a Support>,
     ) -> Self {
         let source = support.map(Support::source);
-        let is_exact = support.is_some_and(|support| support.probe.instructions == Some(true));
+        let is_exact = support.is_some_and(|support| {
+            support.probe.instructions == Some(true) && support.has_value(INST_RETIRED)
+        });
         let noise = match (source, bench.seat) {
             (Some(Source::Hardware), None) => Some(Noise::Interrupts),
             (Some(Source::Hardware), Some(_)) => Some(Noise::Spinning),
@@ -121,8 +135,9 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     pub fn measure(mut self, passes: &[Pass], repeat: u16) -> Result<Samples, Failure> {
         let Some(first) = passes.first() else { return Ok(self.samples) };
         let instructions_alone: Pass =
-            Counter::event(0).map(|counter| (counter, INST_RETIRED)).into_iter().collect();
+            self.event_counters().first().map(|&counter| (counter, INST_RETIRED)).into_iter().collect();
         let has_warmup = self.bench.plan.request.cache == CacheState::Warm && self.bench.plan.warmup > 0;
+        self.samples.is_warm = has_warmup;
         self.pmu.clear();
         if self.bench.is_uploaded() {
             self.rehearse(first)?;
@@ -136,7 +151,8 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
                 self.sample(&programmed, Subject::SecondCall, None)?;
             }
         }
-        if has_warmup && self.bench.plan.bare.is_some() {
+        let needs_room = passes.iter().flatten().any(|&(_, event)| depends_on_capacity(event));
+        if has_warmup && self.bench.plan.bare.is_some() && self.bench.agree(needs_room)? {
             self.check_linearity(repeat)?;
         }
         for (number, pass) in (1..).zip(passes) {
@@ -159,7 +175,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         const MOST_ROUNDS: u16 = 5;
         let Some(support) = self.support else { return Ok(()) };
         let events: Vec<_> = CAPACITY_EVENTS.into_iter().filter(|&event| support.has_value(event)).collect();
-        let pass = schedule(&events, self.pmu.info().counters).into_iter().next().unwrap_or_default();
+        let pass: Pass = self.event_counters().into_iter().zip(events).collect();
         if !self.bench.agree(!pass.is_empty())? {
             return Ok(());
         }
@@ -189,11 +205,10 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
 
     fn take_pass(&mut self, pass: &Pass, number: u8, repeat: u16) -> Result<(), Failure> {
         let mut counted = pass.clone();
-        let spare = self.pmu.info().all_counters().find(|&counter| pass.iter().all(|slot| slot.0 != counter));
         if self.repeatability.is_some() && pass.iter().all(|slot| slot.1 != INST_RETIRED) {
-            counted.extend(
-                spare.filter(|&counter| counter != Counter::CYCLES).map(|counter| (counter, INST_RETIRED)),
-            );
+            let spare =
+                self.event_counters().into_iter().find(|&counter| pass.iter().all(|slot| slot.0 != counter));
+            counted.extend(spare.map(|counter| (counter, INST_RETIRED)));
         }
         let programmed = self.program(&counted);
         // Filled from the start, so that every sample finds the heap as the first one did.
@@ -223,6 +238,10 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             self.samples.summaries.push((event, kernel.zip(baseline).map(net)));
         }
         Ok(())
+    }
+
+    fn event_counters(&self) -> Vec<Counter> {
+        self.support.map(Support::event_counters).unwrap_or_default()
     }
 
     fn heartbeat(&self) {

@@ -52,7 +52,13 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
     let model = ModelSetup::announced(tree);
     model.iter().for_each(shortcut::allow);
     let space = or_stop(KernelSpace::new(memory, &board, options.zeroed_ram));
-    let resources = resources::Resources { space, trust, is_modelled: board.model.is_some(), model };
+    let resources = resources::Resources {
+        space,
+        trust,
+        is_modelled: board.model.is_some(),
+        is_under_kvm: options.kvm,
+        model,
+    };
     let system = or_stop(system::System::start(&board, resources, entry_level));
     shell::Shell::new(system).serve(!options.no_autorun)
 }

@@ -11,6 +11,7 @@ pub struct Resources {
     pub space: KernelSpace,
     pub trust: TrustInUploads,
     pub is_modelled: bool,
+    pub is_under_kvm: bool,
     pub model: Option<ModelSetup>,
 }
 

@@ -4,7 +4,7 @@ use super::{
     failure::Failure, files::Files, local::Task, log::Log, measure, reply, system::System, together,
     uploads::Uploads,
 };
-use crate::hw::{callee::Callee, exit, keys, uart};
+use crate::hw::{callee::Callee, cpu, exit, keys, uart};
 use alloc::{format, string::String, vec::Vec};
 use baremeter_firmware::{
     bad,
@@ -19,6 +19,7 @@ use baremeter_firmware::{
         order::Order,
         placement::check_together,
         plan::{Plan, TOGETHER},
+        request::MemoryType,
         wire::Record,
     },
 };
@@ -170,8 +171,21 @@ impl Shell {
         })
     }
 
+    fn check_memory_type(&self, plan: &Plan) -> Result<(), BadInput> {
+        if plan.request.memory == MemoryType::NonCacheable
+            && self.system.resources.is_under_kvm
+            && cpu::has_forced_write_back()
+        {
+            return Err(bad!(
+                "on a core with FEAT_S2FWB, KVM caches all of a guest's RAM, so none can be noncacheable"
+            ));
+        }
+        Ok(())
+    }
+
     fn exec(&mut self, plan: &Plan) -> Result<(), BadInput> {
         self.check_upload(plan)?;
+        self.check_memory_type(plan)?;
         if plan.is_together {
             return Err(bad!("exec takes one core at a time; `{TOGETHER}` is for run"));
         }
@@ -190,7 +204,11 @@ impl Shell {
         let mut steps = Vec::new();
         for plan in plans {
             self.check_upload(plan)?;
+            self.check_memory_type(plan)?;
             let cores = self.system.select(plan.cores())?;
+            if steps.is_empty() {
+                self.system.try_counters(&cores); // The plans of one command have the same cores.
+            }
             (0..cores.len()).try_for_each(|rank| task(&self.system, plan, &cores, rank).map(drop))?;
             steps.push((plan, cores));
         }

@@ -165,6 +165,16 @@ impl System {
         }
     }
 
+    /// Brings up to date which counters of these cores can count. The model's always can.
+    pub fn try_counters(&mut self, cores: &[usize]) {
+        for identity in self.cores.iter_mut().flatten().filter(|_| !self.resources.is_modelled) {
+            if cores.contains(&identity.record.number) {
+                identity.support.probe.idle_counters =
+                    self.dispatcher.on(identity.record.number, Local::idle_counters);
+            }
+        }
+    }
+
     pub fn online(&self) -> impl Iterator<Item = &Identity> {
         self.cores.iter().flatten()
     }

@@ -65,6 +65,11 @@ pub(super) fn has_ssbs() -> bool {
     ID_AA64PFR1_EL1.get() & SSBS_FIELD != 0
 }
 
+/// Whether a hypervisor can have memory cached whatever its guest's tables say: FEAT_S2FWB.
+pub fn has_forced_write_back() -> bool {
+    ID_AA64MMFR2_EL1.read(ID_AA64MMFR2_EL1::FWB) != 0
+}
+
 fn system_control() -> u64 {
     /// PSTATE.SSBS stays set in an exception.
     const DSSBS: u64 = 1 << 44;

@@ -234,10 +234,21 @@ pub fn call(call: Call, memory: &SharedMemory, mut keys: Option<&mut Watch>) -> 
 
 /// Answers a kernel's exception if it can, so that the kernel goes on. `false` makes it a fault.
 extern "C" fn answer_trap(registers: &mut [u64; 32], frame: &mut Frame) -> bool {
-    let fault = vectors::last_fault();
+    let mut fault = vectors::last_fault();
+    // With the lock, no other core can stop the group and withdraw the code before it has been read.
+    let memory = frame.memory.lock();
     if frame.seat.is_some_and(Seat::is_stopped) {
         return false;
     }
+    if fault.is_undefined_instruction() && SPSR_EL1.matches_all(SPSR_EL1::M::EL0t) {
+        // SAFETY: EL0 has just fetched it, and EL1 may read all that EL0 may execute.
+        let instruction = unsafe { (fault.elr as *const u32).read_volatile() };
+        if let Some(esr) = fault::pmu_access_syndrome(instruction) {
+            fault.esr = esr;
+            ESR_EL1.set(esr);
+        }
+    }
+    drop(memory);
     if let Some(keys) = frame.keys.as_mut().filter(|_| fault.esr == fault::IRQ) {
         keys.interrupts += 1;
         if !keys.poll() {

@@ -4,11 +4,17 @@
 //! Warm, each has had a warm-up of its own, and N copies may fit a cache that 2N overflow. The difference
 //! then holds the misses of all 2N.
 
+use super::caveat::ignores_memory;
 use baremeter_pmu::event::*;
 
 /// The events that grow when something has become too small.
 pub const CAPACITY_EVENTS: [Event; 6] =
     [L1D_CACHE_REFILL, L1I_CACHE_REFILL, L2D_CACHE_REFILL, L1D_TLB_REFILL, L1I_TLB_REFILL, BR_MIS_PRED];
+
+/// Whether the event's count may be another once that has happened.
+pub fn depends_on_capacity(event: Event) -> bool {
+    !ignores_memory(event) || matches!(event, BR_MIS_PRED | BR_MIS_PRED_RETIRED)
+}
 
 /// One event's counts for no copy, for N and for 2N.
 #[derive(Clone, Copy)]

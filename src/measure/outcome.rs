@@ -1,7 +1,8 @@
 //! What one kernel's samples mean: each event's status, and the notes that explain it.
 
 use super::{
-    caveat::{Caveat, ignores_memory},
+    caveat::Caveat,
+    linearity::depends_on_capacity,
     support::{Source, Support, is_speculative},
 };
 use crate::protocol::reading::{Reading, Status, Summary, Value};
@@ -43,6 +44,7 @@ pub struct Samples {
     pub copies: u32,
     /// The event that shows that half of a snippet's copies fit where all of them do not.
     pub uneven: Option<Event>,
+    pub is_warm: bool,
     pub has_failed_to_allocate: bool,
     pub returned: u64,
 }
@@ -85,6 +87,7 @@ const VARIED_NOTE: &str =
 const RETIRED_WORK_NOTE: &str =
     "the model does not speculate, so its _SPEC, _PRED and OP events count retired instructions";
 pub const ALLOCATION_NOTE: &str = "an allocation failed, since the heap had no room for it; see --heap";
+const WARM_UNDER_KVM_NOTE: &str = "under KVM the host runs between the warm-up and the counted call, and may have cooled the caches and the TLBs";
 const BELOW_BASELINE: &str = "the kernel counted fewer than the baseline that it is net of";
 
 impl Samples {
@@ -95,7 +98,7 @@ impl Samples {
         let is_sure = !is_in_doubt
             && self.doubts_of_others.is_empty()
             && !Caveat::among(self.caveats).any(is_affected)
-            && (self.uneven.is_none() || ignores_memory(event) && event != BR_MIS_PRED);
+            && !(self.uneven.is_some() && depends_on_capacity(event));
         let is_of_instructions = is_speculative(event) && event != BR_MIS_PRED;
         match (support.offer(event), summary) {
             // A kernel's work may fill slots in which the baseline stalls, or share its mispredicts.
@@ -110,11 +113,11 @@ impl Samples {
             (_, Some(summary)) if support.source() != Source::Hardware && summary.value < Value::whole(0) => {
                 Reading::Unsupported(BELOW_BASELINE.into())
             }
-            (_, Some(_)) if support.is_unlisted(event) && !self.moved.contains(&event) => {
-                Reading::Unsupported(format!(
-                    "it never moved, and we have no event list for {}",
-                    support.midr
-                ))
+            (_, Some(_))
+                if let Some(why) = support.reason_to_try(event)
+                    && !self.moved.contains(&event) =>
+            {
+                Reading::Unsupported(format!("it never moved, and {why}"))
             }
             ((Status::Counted, _), Some(summary)) if is_sure => Reading::Counted(summary),
             (_, Some(summary)) => Reading::Estimated(summary),
@@ -159,10 +162,16 @@ impl Outcome {
         if is_modelled && samples.summaries.iter().any(|found| counts_retired_work(found.0)) {
             notes.push(RETIRED_WORK_NOTE.into());
         }
-        if samples.moved.iter().any(|&event| support.is_unlisted(event)) {
+        let is_unlisted = |&event: &Event| {
+            support.reason_to_try(event).is_some() && support.pmu.advertises(event).is_none()
+        };
+        if samples.moved.iter().any(is_unlisted) {
             notes.push(format!(
-                "we have no event list for {cpu}, so see its manual for what events from 0x40 count"
+                "some events are in no list of ours for {cpu}, so see its manual for what they count"
             ));
+        }
+        if samples.is_warm && support.is_under_kvm {
+            notes.push(WARM_UNDER_KVM_NOTE.into());
         }
         let returned = (!samples.summaries.is_empty()).then_some(samples.returned);
         Self { readings, notes, returned, copies: samples.copies }
@@ -208,6 +217,6 @@ mod tests {
                 "L1D_WS_MODE is unsupported (we know of no event of that name on cpu-51-800)"
             ]
         );
-        assert!(outcome.notes[0].starts_with("we have no event list for cpu-51-800"));
+        assert!(outcome.notes[0].starts_with("some events are in no list of ours for cpu-51-800"));
     }
 }

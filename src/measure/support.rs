@@ -7,7 +7,7 @@ use crate::protocol::reading::Status;
 use alloc::{format, string::String, vec::Vec};
 use baremeter_pmu::{
     cpu::Midr,
-    driver::{Info, Version},
+    driver::{Counter, Info, Version},
     event::{self, Event, TABLE, further},
 };
 
@@ -47,6 +47,8 @@ pub struct Probe {
     pub instructions: Option<bool>,
     /// Known misses gave at least one L1D_CACHE_REFILL.
     pub refills: Option<bool>,
+    /// The `Counter::bit`s of those that did not move when all were last tried at once.
+    pub idle_counters: u64,
 }
 
 /// Everything that decides whether one core counts an event.
@@ -58,6 +60,8 @@ pub struct Support {
     pub model: Option<Announcement>,
     /// The device tree describes a simulator, whatever its PMU does.
     pub simulator: bool,
+    /// The firmware is a guest of KVM.
+    pub is_under_kvm: bool,
 }
 
 /// The status that an event would have if it were measured, and why if it would have no value.
@@ -70,6 +74,7 @@ pub const INTERRUPT_CHECK: &str = "interrupt";
 const EVENTS_PROHIBITED: &str = "Secure state with MDCR_EL3.SPME clear: firmware at EL3 forbids counting";
 const CYCLES_PROHIBITED: &str = "MDCR_EL3.SCCD is set: firmware at EL3 stops the cycle counter";
 const NO_COUNTERS: &str = "PMCR_EL0.N is 0, so only cycles count; a hypervisor sets it with MDCR_EL2.HPMN";
+const COUNTERS_KEPT: &str = "no counter moves for it; the host of this virtual machine may be using them";
 const NO_ICOUNT: &str = "QEMU counts instructions only with -icount shift=0";
 
 /// Whether it counts operations, or work that a real core starts and may throw away.
@@ -101,7 +106,7 @@ impl Support {
 
     /// Each known-answer check: its name, its outcome unless it could not be tried, and what that means.
     pub fn checks(&self) -> [(&'static str, Option<bool>, String); 4] {
-        let Probe { increments, cycles_run, megahertz, instructions, refills } = self.probe;
+        let Probe { increments, cycles_run, megahertz, instructions, refills, .. } = self.probe;
         let emulated = self.source() == Source::Qemu;
         let check = |name, outcome: Option<bool>, passed: &str, failed| {
             let meaning = match (outcome, increments) {
@@ -132,9 +137,14 @@ impl Support {
     }
 
     pub fn offer(&self, event: Event) -> Offer {
-        let remark =
-            if self.is_unlisted(event) { "if it moves: nothing says whether this core has it" } else { "" };
-        self.status(event).map_or_else(|refusal| refusal, |status| (status, remark.into()))
+        let remark = self.reason_to_try(event).map(|why| format!("if it moves: {why}"));
+        self.status(event).map_or_else(|refusal| refusal, |status| (status, remark.unwrap_or_default()))
+    }
+
+    /// The event counters that can count at once.
+    pub fn event_counters(&self) -> Vec<Counter> {
+        let is_usable = |counter: &Counter| self.probe.idle_counters & counter.bit() == 0;
+        (0..self.pmu.counters).filter_map(Counter::event).filter(is_usable).collect()
     }
 
     /// Whether measuring the event could give a value.
@@ -142,12 +152,22 @@ impl Support {
         self.status(event).is_ok()
     }
 
-    /// Whether only trying it can tell if this silicon has the event.
-    #[doc(hidden)]
-    pub fn is_unlisted(&self, event: Event) -> bool {
-        self.source() == Source::Hardware
-            && self.pmu.advertises(event).is_none()
-            && self.midr.known().is_none()
+    /// Why only trying it can tell whether this silicon has the event, if that is so.
+    pub fn reason_to_try(&self, event: Event) -> Option<String> {
+        if self.source() != Source::Hardware {
+            return None;
+        }
+        let cpu = self.midr;
+        match (self.pmu.advertises(event), cpu.known().map(|known| known.implements(event))) {
+            (None, None) => Some(format!("we have no event list for {cpu}")),
+            // Chips have events that Arm does not publish. A name of Arm's would claim to know what they count.
+            (None, Some(false)) if event.common_info().is_none() => {
+                Some(format!("our list for {cpu} does not have it"))
+            }
+            // KVM hides some events that count all the same, such as STALL_SLOT.
+            (Some(false), Some(true)) => Some(format!("a {cpu} has it, but PMCEID does not list it")),
+            _ => None,
+        }
     }
 
     /// The events that are worth listing for this core, in order of number.
@@ -171,20 +191,28 @@ impl Support {
         let is_modelled =
             |model: &Announcement| model.counted.contains(&event) || model.estimated.contains(&event);
         let exists = match source {
+            Source::Hardware if self.reason_to_try(event).is_some() => None,
             Source::Hardware => self.pmu.advertises(event).or(listed),
             // A modelled core may have been given a cache that the real one lacks.
-            Source::Model | Source::Qemu => listed.filter(|_| !self.model.as_ref().is_some_and(is_modelled)),
+            _ if self.model.as_ref().is_some_and(is_modelled) => None,
+            Source::Model | Source::Qemu => listed.filter(|_| event.common_info().is_some()),
         };
         // Before PMUv3p1 an event's number has ten bits, so a larger one would count another event.
         if exists == Some(false) || (self.pmu.version < Version::V3P1 && event.0 >> 10 != 0) {
             return unsupported(format!("{cpu} has no event {:#04x}", event.0));
         }
         match (event, self.probe.increments) {
-            (event::CPU_CYCLES, _) if self.probe.cycles_run => {}
-            (event::CPU_CYCLES, _) => return Err((Status::Prohibited, CYCLES_PROHIBITED.into())),
+            (event::CPU_CYCLES, _) if !self.probe.cycles_run => {
+                return Err((Status::Prohibited, CYCLES_PROHIBITED.into()));
+            }
+            (event::CPU_CYCLES, _) if self.probe.idle_counters & Counter::CYCLES.bit() != 0 => {
+                return Err((Status::Prohibited, COUNTERS_KEPT.into()));
+            }
+            (event::CPU_CYCLES, _) => {}
             (event::CHAIN, _) => return unsupported("it only extends another counter".into()),
             (_, None) => return unsupported(NO_COUNTERS.into()),
             (_, Some(false)) => return Err((Status::Prohibited, EVENTS_PROHIBITED.into())),
+            _ if self.event_counters().is_empty() => return Err((Status::Prohibited, COUNTERS_KEPT.into())),
             (_, Some(true)) => {}
         }
         match (&self.model, source, event) {
@@ -217,9 +245,11 @@ pub(super) mod tests {
                 megahertz: None,
                 instructions: Some(true),
                 refills: Some(true),
+                idle_counters: 0,
             },
             model: None,
             simulator: false,
+            is_under_kvm: false,
         }
     }
 
@@ -244,6 +274,30 @@ pub(super) mod tests {
             silicon(0x510f_8000).offer(Event(0x8005)).0,
             Status::Unsupported,
             "PMUv3 would count 0x05"
+        );
+    }
+
+    #[test]
+    fn silicon_tries_a_raw_number_and_a_listed_event_that_pmceid_hides() {
+        let mut v2 = silicon(0x410f_d4f0);
+        v2.pmu.version = Version::V3P5;
+        let offers = [Event(0x108), event::STALL_SLOT].map(|event| v2.offer(event));
+        assert!(
+            offers.iter().all(|(status, why)| *status == Status::Counted && why.starts_with("if it moves")),
+            "{offers:?}"
+        );
+        assert_eq!(silicon(0x410f_d034).offer(event::STALL_SLOT).0, Status::Unsupported, "neither has it");
+    }
+
+    #[test]
+    fn an_event_that_no_counter_is_left_for_is_prohibited() {
+        let mut core = silicon(0x410f_d034);
+        core.probe.idle_counters = 0b10_1101;
+        assert_eq!(core.event_counters(), [1, 4].map(|index| Counter::event(index).unwrap()));
+        core.probe.idle_counters = 0b11_1111;
+        assert_eq!(
+            [event::L1D_CACHE, event::CPU_CYCLES].map(|event| core.offer(event).0),
+            [Status::Prohibited, Status::Counted]
         );
     }
 

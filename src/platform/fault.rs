@@ -48,7 +48,25 @@ impl SystemAccess {
     }
 }
 
+/// The syndrome of a trapped MRS or MSR of a PMU register, if `instruction` is one. KVM reports such a
+/// trap from EL0 as an undefined instruction.
+pub fn pmu_access_syndrome(instruction: u32) -> Option<u64> {
+    const OP0_AND_OP1_ARE_3: u32 = 0xd51b_0000;
+    const IS_READ: u32 = 1 << 21;
+    const TRAPPED_32_BIT_ACCESS: u64 = 0x18 << 26 | 1 << 25;
+    let field = |shift: u32, bits: u32| u64::from(instruction >> shift & ((1 << bits) - 1));
+    let [crn, crm, op2, rt] = [field(12, 4), field(8, 4), field(5, 3), field(0, 5)];
+    let is_of_pmu = matches!((crn, crm), (9, 12..=14) | (14, 8..));
+    (instruction & 0xffff_0000 & !IS_READ == OP0_AND_OP1_ARE_3 && is_of_pmu).then(|| {
+        TRAPPED_32_BIT_ACCESS | 3 << 20 | op2 << 17 | 3 << 14 | crn << 10 | rt << 5 | crm << 1 | field(21, 1)
+    })
+}
+
 impl Fault {
+    pub fn is_undefined_instruction(&self) -> bool {
+        self.class() == 0
+    }
+
     /// The instruction that caused it. After an SVC, ELR points at the next one.
     pub fn pc(&self) -> u64 {
         self.elr.wrapping_sub(if self.class() == 0x15 { 4 } else { 0 })
@@ -155,5 +173,7 @@ mod tests {
         let access = SystemAccess { encoding: [3, 3, 9, 13, 0], register: 2, is_read: true };
         assert_eq!(SystemAccess::from_esr(0x6230_e45b), Some(access));
         assert_eq!(SystemAccess::from_esr(0x9600_0046), None);
+        // mrs x2, pmccntr_el0; mrs x2, cntvct_el0
+        assert_eq!([0xd53b_9d02, 0xd53b_e042].map(pmu_access_syndrome), [Some(0x6230_e45b), None]);
     }
 }

@@ -94,16 +94,20 @@ impl<R: Registers> Bank<R> {
     /// The 64-bit count, or `None` if a 32-bit register wrapped between two calls of
     /// [`Self::carry`]. It stays unknown until it is set.
     pub fn count(&mut self, counter: Counter) -> Option<u64> {
-        let register = self.pmu.raw_count(counter);
-        self.widen(counter, register)
+        let low = self.pmu.raw_count(counter);
+        self.add_base(counter, low)
     }
 
     /// The count that a value read from the counter's register stands for.
     pub fn widen(&mut self, counter: Counter, register: u64) -> Option<u64> {
+        self.add_base(counter, self.pmu.count_in(counter, register))
+    }
+
+    fn add_base(&mut self, counter: Counter, low: u64) -> Option<u64> {
         if self.is_narrow(counter) && self.pmu.count(counter).is_none() {
             self.slot(counter).base = None;
         }
-        Some(self.slot(counter).base?.wrapping_add(register))
+        Some(self.slot(counter).base?.wrapping_add(low))
     }
 
     pub fn set_count(&mut self, counter: Counter, count: u64) {

@@ -61,6 +61,8 @@ impl core::error::Error for Error {}
 pub struct Pmu<R> {
     pub(crate) registers: R,
     info: Info,
+    /// The [`Counter::bit`] of each counter whose register holds one more than its count.
+    offset_by_one: u64,
 }
 
 /// Which counters are enabled and what each counts, as read from the hardware.
@@ -83,7 +85,7 @@ impl<R: Registers> Pmu<R> {
             counters: PMCR_EL0::N.read(registers.read(Register::Control)) as u8,
             common_events: [Register::CommonEvents0, Register::CommonEvents1].map(|id| registers.read(id)),
         };
-        let mut pmu = Self { registers, info };
+        let mut pmu = Self { registers, info, offset_by_one: 0 };
         pmu.clear();
         pmu.allow_user_reads(false);
         Ok(pmu)
@@ -97,7 +99,7 @@ impl<R: Registers> Pmu<R> {
         }
         for counter in self.info.all_counters() {
             self.select(counter, Event(0), Levels::NONE);
-            self.registers.write(Register::Count(counter), 0);
+            self.write_count(counter, 0);
         }
     }
 
@@ -107,6 +109,12 @@ impl<R: Registers> Pmu<R> {
         let zero = PMCR_EL0::E::CLEAR + PMCR_EL0::P::SET + PMCR_EL0::C::SET;
         self.registers.write(Register::Control, zero.modify(self.running_control()));
         self.registers.write(Register::OverflowClear, u32::MAX.into());
+        self.offset_by_one = 0;
+        for counter in self.info.all_counters() {
+            if self.info.width(counter) == 32 {
+                self.write_count(counter, 0);
+            }
+        }
     }
 
     pub fn info(&self) -> &Info {
@@ -148,9 +156,15 @@ impl<R: Registers> Pmu<R> {
         self.registers.write(Register::Control, PMCR_EL0::E::CLEAR.modify(self.running_control()));
     }
 
-    /// The counter's register, whether or not it has wrapped.
+    /// The count, as far as the counter has kept it if it has wrapped.
     pub fn raw_count(&mut self, counter: Counter) -> u64 {
-        self.registers.read(Register::Count(counter))
+        let register = self.registers.read(Register::Count(counter));
+        self.count_in(counter, register)
+    }
+
+    /// The same for a value that someone else has read from the counter's register.
+    pub fn count_in(&self, counter: Counter, register: u64) -> u64 {
+        register.saturating_sub((self.offset_by_one & counter.bit() != 0).into())
     }
 
     /// The count, or `None` if the counter has wrapped since it was last set.
@@ -159,9 +173,20 @@ impl<R: Registers> Pmu<R> {
         (self.registers.read(Register::OverflowClear) & counter.bit() == 0).then_some(count)
     }
 
+    /// A 32-bit register never starts at 0, but at 1. KVM asks its host for an interrupt after 2³² events
+    /// less the register's value, in 32 bits, and so would never learn of a wrap from 0.
+    fn write_count(&mut self, counter: Counter, count: u64) {
+        let needs_offset = count == 0 && self.info.width(counter) == 32;
+        self.offset_by_one &= !counter.bit();
+        if needs_offset {
+            self.offset_by_one |= counter.bit();
+        }
+        self.registers.write(Register::Count(counter), count + u64::from(needs_offset));
+    }
+
     /// Sets the count, which must fit [`Info::width`], and forgets any overflow.
     pub fn set_count(&mut self, counter: Counter, count: u64) {
-        self.registers.write(Register::Count(counter), count);
+        self.write_count(counter, count);
         self.registers.write(Register::OverflowClear, counter.bit());
     }
 

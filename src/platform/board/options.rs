@@ -10,6 +10,8 @@ pub const NO_AUTORUN: &str = "baremeter.noautorun";
 pub const SEMIHOSTING: &str = "baremeter.semihosting";
 /// Promises that all RAM above the firmware holds zeros, as that of a new emulator does.
 pub const ZEROED_RAM: &str = "baremeter.zeroedram";
+/// Says that the firmware is a guest of KVM.
+pub const KVM: &str = "baremeter.kvm";
 const CONSOLE: &str = "baremeter.console";
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -19,6 +21,7 @@ pub struct Options {
     pub no_autorun: bool,
     pub semihosting: bool,
     pub zeroed_ram: bool,
+    pub kvm: bool,
     /// Our arguments that could not be read, to be shown once there is a console.
     pub errors: Vec<BadInput>,
 }
@@ -35,6 +38,7 @@ impl Options {
                 (NO_AUTORUN, "") => options.no_autorun = true,
                 (SEMIHOSTING, "") => options.semihosting = true,
                 (ZEROED_RAM, "") => options.zeroed_ram = true,
+                (KVM, "") => options.kvm = true,
                 (CONSOLE, uart) => match uart.parse() {
                     Ok(uart) => options.console = Some(uart),
                     Err(error) => options.errors.push(bad!("{CONSOLE}: {error}")),
@@ -42,7 +46,7 @@ impl Options {
                 _ => options.errors.push(BadInput::unknown(
                     "boot argument",
                     word,
-                    [NO_AUTORUN, SEMIHOSTING, ZEROED_RAM, CONSOLE],
+                    [NO_AUTORUN, SEMIHOSTING, ZEROED_RAM, KVM, CONSOLE],
                 )),
             }
         }

@@ -163,9 +163,12 @@ impl Launch {
     fn for_kvm(target: &TargetOptions, needs: &Needs) -> Result<Self> {
         let host_cpus = kvm::choose(&kvm::kinds()?, target.host_cpu.as_ref(), target.qemu.smp, needs.cores)?;
         let (cores, mut launch) = (host_cpus.len(), Self { host_cpus, ..Self::new(&target.qemu)? });
+        // Each page of RAM must be one of its own. Otherwise all that a kernel only reads is the host's one
+        // page of zeros, which never misses.
         launch.command.args([
+            "-mem-prealloc",
             "-machine",
-            "virt,gic-version=host",
+            "virt,gic-version=host,mem-merge=off",
             "-accel",
             "kvm",
             "-cpu",
@@ -173,7 +176,7 @@ impl Launch {
             "-S",
         ]);
         launch.command.args(["-m", &format!("{}M", needs.ram() >> 20)]);
-        launch.firmware(&Parts::get()?, &[])?;
+        launch.firmware(&Parts::get()?, &[options::KVM])?;
         launch.initrd(needs)?;
         launch.finish(&target.qemu, cores)?;
         Ok(launch)

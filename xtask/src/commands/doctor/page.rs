@@ -10,9 +10,9 @@ use crate::{
     target::{ModelOptions, Needs, Session, TargetOptions},
 };
 use anyhow::Result;
-use baremeter_firmware::protocol::{plan::Plan, wire::Core};
+use baremeter_firmware::protocol::{plan::Plan, request::CacheState, wire::Core};
 use baremeter_model::profile::Profile;
-use baremeter_pmu::event::EventKey;
+use baremeter_pmu::event::{EventKey, INST_RETIRED};
 use std::path::Path;
 
 const SUITE: &str = include_str!("../../../../tests/silicon-l1d.toml");
@@ -81,13 +81,13 @@ impl Page {
             if !found.cores[..index].iter().any(|earlier| is_alike(earlier, core)) {
                 self.sections += &format!("\n### Core {}\n\n", core.number);
                 let log = run_kernels(session, core.number)?;
-                self.compare(&log, run_on_model(target, core))?;
+                self.compare(&log, run_on_model(target, core), target.kvm)?;
             }
         }
         Ok(())
     }
 
-    fn compare(&mut self, log: &Log, model: Result<Log>) -> Result<()> {
+    fn compare(&mut self, log: &Log, model: Result<Log>, is_under_kvm: bool) -> Result<()> {
         let expectations = Expectations::parse(Path::new("known answers"), &format!("{SUITE}\n{OTHERS}"))?;
         let findings = expectations.judge(log);
         let mut table = Table::new(&["kernel", "event", "this core", "the model", "known answer"]);
@@ -96,17 +96,22 @@ impl Page {
             for (event, reading) in &result.readings {
                 let is_its =
                     |finding: &&Finding| finding.group == result.title() && finding.name == event.to_string();
-                let verdict = match findings.iter().find(is_its).filter(|_| reading.value().is_some()) {
-                    None => String::new(),
-                    Some(Finding { failure: None, .. }) => {
-                        self.held += 1;
-                        "holds".into()
-                    }
-                    Some(Finding { failure: Some(why), .. }) => {
-                        self.missed += 1;
-                        format!("MISSED: {why}")
-                    }
-                };
+                // The host runs after a guest's warm-up, so only the instructions of a warm sample are known.
+                let is_disturbed =
+                    is_under_kvm && result.heading.cache == CacheState::Warm && *event != INST_RETIRED.into();
+                let verdict =
+                    match findings.iter().find(is_its).filter(|_| reading.value().is_some() && !is_disturbed)
+                    {
+                        None => String::new(),
+                        Some(Finding { failure: None, .. }) => {
+                            self.held += 1;
+                            "holds".into()
+                        }
+                        Some(Finding { failure: Some(why), .. }) => {
+                            self.missed += 1;
+                            format!("MISSED: {why}")
+                        }
+                    };
                 let kernel =
                     format!("{} {}, {}", result.heading.kernel, result.parameters(), result.heading.cache);
                 let values = [Some(result), modelled].map(|result| value(result, *event));
