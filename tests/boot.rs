@@ -157,7 +157,7 @@ fn either_kind_of_gic_stops_an_endless_kernel_from_either_entry_level() {
 
 #[test]
 fn too_little_ram_is_named() {
-    run("run --no-model --qemu-arg=-m --qemu-arg=64M").exits(3, "need 102 MiB of RAM");
+    run("run --no-model --qemu-arg=-m --qemu-arg=64M").exits(3, "need 104 MiB of RAM");
 }
 
 #[test]

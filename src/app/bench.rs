@@ -12,9 +12,9 @@ use crate::hw::{
     snapshot::{Snapshot, with_snapshot},
     window::{self, Call, Returned},
 };
-use alloc::{format, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
 use baremeter_firmware::{
-    measure::{caveat::Caveat, label::Label},
+    measure::{caveat::Caveat, label::Label, outcome::ALLOCATION_NOTE},
     platform::{
         fault::Fault,
         geometry::Cache,
@@ -61,6 +61,7 @@ pub struct Called {
     pub wrote_a_new_page: bool,
     /// A key was typed during it, and taking that in was counted too.
     pub took_a_key: bool,
+    pub has_failed_to_allocate: bool,
     /// The `Caveat::bit`s of what the model left out.
     pub caveats: u64,
 }
@@ -151,7 +152,7 @@ impl<'a, 'b> Bench<'a, 'b> {
         let bare = plan.bare.map_or(Ok(baseline), uploaded)?;
         let constructors = plan
             .constructors
-            .map(|offset| given(offset, Arguments::starting_with(&[rank as u64])))
+            .map(|offset| given(offset, Arguments::starting_with(&[rank as u64, cpu::hwcap()])))
             .transpose()?;
         let setup = plan.setup.as_ref().filter(|_| rank == 0).map(|setup| uploaded(setup.1)).transpose()?;
         spans.iter_mut().for_each(reach_end_of_page);
@@ -344,8 +345,9 @@ impl<'a, 'b> Bench<'a, 'b> {
         self.check_memory_type()?;
         // What disturbs one core of a group disturbs them all.
         let wrote_a_new_page = self.agree(self.faults() != faults)?;
+        let has_failed_to_allocate = self.has_failed_to_allocate();
         let took_a_key = self.agree(self.interrupts() != interrupts)?;
-        Ok(Called { returned, ran_alone, wrote_a_new_page, took_a_key, caveats })
+        Ok(Called { returned, ran_alone, wrote_a_new_page, took_a_key, has_failed_to_allocate, caveats })
     }
 
     /// Does `work`, which takes a sample, so that the model can say where its events came from.
@@ -376,7 +378,13 @@ impl<'a, 'b> Bench<'a, 'b> {
             Some(offset) => format!("{name}+{offset:#x}"),
             None => name.into(),
         };
-        Failure::Fault { fault, place }
+        let cause =
+            if self.has_failed_to_allocate() { format!("; {ALLOCATION_NOTE}") } else { String::new() };
+        Failure::Fault { fault, place, cause }
+    }
+
+    fn has_failed_to_allocate(&self) -> bool {
+        self.snapshot(|_, space| space.has_failed_to_allocate()).unwrap_or(false)
     }
 
     /// With the MMU off or the wrong type nothing is cached, and 0 refills would look like a result.

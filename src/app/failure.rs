@@ -6,8 +6,9 @@ use baremeter_firmware::{platform::fault::Fault, protocol::wire::Record};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("{place}: {fault}")]
-    Fault { fault: Fault, place: String },
+    /// `cause` is empty, or continues the sentence.
+    #[error("{place}: {fault}{cause}")]
+    Fault { fault: Fault, place: String, cause: String },
     #[error("{0}")]
     Other(String),
     /// Of one of the cores that ran together.

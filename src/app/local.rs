@@ -223,7 +223,7 @@ impl Local {
         match self.bank.paused(|_| window::call(call, &memory, None)) {
             Ok(returned) => Ok(Some(returned.value)),
             Err(fault) if SystemAccess::from_esr(fault.esr).is_some() => Ok(None),
-            Err(fault) => Err(Failure::Fault { fault, place: "rdpmc".into() }),
+            Err(fault) => Err(Failure::Fault { fault, place: "rdpmc".into(), cause: String::new() }),
         }
     }
 }

@@ -333,6 +333,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         };
         let counts: Vec<_> = pass.iter().map(|&(counter, _)| self.pmu.count(counter)).collect();
         self.samples.caveats |= called.caveats;
+        self.samples.has_failed_to_allocate |= called.has_failed_to_allocate;
         if subject == Subject::Kernel {
             self.samples.returned = called.returned.value;
         }

@@ -40,8 +40,8 @@ pub fn measure(system: &mut System, cores: &[usize], tasks: &mut [Task]) -> Resu
     let is_in_kernel = |&rank: &usize| fault_of(rank).is_some_and(|fault| fault.elr < UPPER_HALF);
     let rank = (0..cores.len()).find(is_in_kernel).filter(|_| is_cancelled).unwrap_or(first);
     let failure = match results.swap_remove(rank).err().expect("it has failed") {
-        Failure::Fault { fault, place } if is_cancelled => {
-            Failure::Fault { fault: Fault { esr: fault::IRQ, ..fault }, place }
+        Failure::Fault { fault, place, cause } if is_cancelled => {
+            Failure::Fault { fault: Fault { esr: fault::IRQ, ..fault }, place, cause }
         }
         failure => failure,
     };

@@ -239,3 +239,11 @@ impl Clock {
         true
     }
 }
+
+/// The bits of Linux's AT_HWCAP that compilers' own libraries ask for.
+pub fn hwcap() -> u64 {
+    const FP_AND_ASIMD: u64 = 0b11;
+    const ATOMICS: u64 = 1 << 8;
+    let has_lse = ID_AA64ISAR0_EL1.get() >> 20 & 0xf >= 2;
+    if has_lse { FP_AND_ASIMD | ATOMICS } else { FP_AND_ASIMD }
+}

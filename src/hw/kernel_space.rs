@@ -92,9 +92,9 @@ impl FreeRam {
         self.is_zeroed && chunk > self.image
     }
 
-    /// How many are always in use: the regions', one of page tables, and two of stacks.
+    /// How many are always in use: the regions', two of page tables, and two of stacks.
     fn fixed(&self) -> usize {
-        layout::region_chunks().count() + 3
+        layout::region_chunks().count() + 4
     }
 
     /// Those that are left for uploads.
@@ -136,7 +136,7 @@ pub struct KernelSpace {
     tables: Tables<'static>,
     free: FreeRam,
     /// How many bytes of [`SPARE`] are mapped. It starts with the upload as it was sent, and the
-    /// upload's writable part follows.
+    /// upload's variables and heap follow.
     spare_mapped: u64,
     upload: Option<Shape>,
     region_mapping: Mapping,
@@ -167,7 +167,7 @@ impl KernelSpace {
         let needed = free.fixed() + UPLOAD_CHUNKS;
         let chunks: Vec<u64> = free.chunks().take(needed).collect();
         let after_regions = chunks.get(layout::region_chunks().count()..needed);
-        let Some(&[tables, stacks, ..]) = after_regions else {
+        let Some(&[tables, stacks, _further_stacks, further_tables, ..]) = after_regions else {
             return Err(TooLittleRam {
                 what: "the test regions",
                 needed: 2 * needed as u64,
@@ -179,15 +179,17 @@ impl KernelSpace {
         }
         memory.map(GENERATED, GENERATED - STACKS + stacks, FRAME.end - GENERATED, Mapping::DATA);
         memory.map_chunk(KERNEL_TABLES, tables, Mapping::DATA);
-        // SAFETY: the chunk has just been mapped, and there is one `Memory` and so one `KernelSpace`.
+        memory.map_chunk(KERNEL_TABLES + CHUNK, further_tables, Mapping::DATA);
+        // SAFETY: the chunks have just been mapped, and there is one `Memory` and so one `KernelSpace`.
         let pool = unsafe {
             slice::from_raw_parts_mut(
                 (KERNEL_TABLES + FIRST_TABLE) as *mut Table,
-                ((CHUNK - FIRST_TABLE) / PAGE) as usize,
+                ((2 * CHUNK - FIRST_TABLE) / PAGE) as usize,
             )
         };
         ROOT_ADDRESS.store(tables + FIRST_TABLE, Relaxed);
-        let tables = Tables::new(pool, tables + FIRST_TABLE, 0);
+        let in_first_chunk = ((CHUNK - FIRST_TABLE) / PAGE) as usize;
+        let tables = Tables::new(pool, tables + FIRST_TABLE, 0).extended(in_first_chunk, further_tables);
         let is_all_zeros = chunks.iter().all(|&chunk| free.starts_as_zeros(chunk));
         let mut space = Self {
             memory,
@@ -246,7 +248,8 @@ impl KernelSpace {
                     self.tables.map(ROOT, layout::CODE + offset, physical, CHUNK, Mapping::KERNEL_CODE);
                 }
             }
-            for (address, physical) in Self::data(shape).step_by(CHUNK as usize).zip(spare) {
+            let writable = Self::variables_and_heap(shape).flat_map(|range| range.step_by(CHUNK as usize));
+            for (address, physical) in writable.zip(spare) {
                 self.tables.map(ROOT, address, physical, CHUNK, Mapping::KERNEL_DATA);
             }
         }
@@ -259,8 +262,9 @@ impl KernelSpace {
         }
     }
 
-    fn data(shape: Shape) -> Range<u64> {
-        shape.data_address..shape.data_address + whole_chunks(shape.writable())
+    fn variables_and_heap(shape: Shape) -> impl Iterator<Item = Range<u64>> {
+        let variables = shape.data_address..shape.data_address + whole_chunks(shape.variables());
+        [variables, layout::HEAP..layout::HEAP + shape.heap.next_multiple_of(CHUNK)].into_iter()
     }
 
     /// Maps the first `bytes` of [`SPARE`] to zeros, if there is that much RAM.
@@ -278,13 +282,24 @@ impl KernelSpace {
         self.spare_mapped >= bytes
     }
 
-    fn upload_size(shape: Shape) -> u64 {
-        whole_chunks(shape.sent()) + whole_chunks(shape.writable())
+    /// Where in [`SPARE`] the upload's heap starts.
+    fn heap_offset(shape: Shape) -> u64 {
+        whole_chunks(shape.sent()) + whole_chunks(shape.variables())
+    }
+
+    /// Whether the upload's allocator has had to refuse since the heap had its first state.
+    pub fn has_failed_to_allocate(&self) -> bool {
+        let Some(shape) = self.upload.filter(|shape| shape.heap > 0) else { return false };
+        // Through the harness's own mapping, since a rehearsal forbids the kernel's.
+        let flag = (SPARE.start + Self::heap_offset(shape)) as *const u64;
+        // SAFETY: `reserve` maps it. The read is volatile since another core may still run the kernel.
+        unsafe { flag.read_volatile() != 0 }
     }
 
     /// Makes room for an upload, in place of the last one. Panics unless `shape` passes its check.
     pub fn reserve(&mut self, shape: Shape) -> Result<(), TooLittleRam> {
-        let needed = Self::upload_size(shape.check().expect("the caller has checked the shape"));
+        let shape = shape.check().expect("the caller has checked the shape");
+        let needed = Self::heap_offset(shape) + shape.heap.next_multiple_of(CHUNK);
         if !self.map_spare(needed) {
             let what = "the kernel's code, data and heap";
             return Err(TooLittleRam { what, needed: needed >> 20, free: self.spare_mapped >> 20 });
@@ -373,7 +388,8 @@ impl KernelSpace {
 
     /// Everything that a kernel may write.
     pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> + use<> {
-        layout::regions().chain((0..MAX_RANKS).map(layout::stack_of)).chain(self.upload.map(Self::data))
+        let of_upload = self.upload.into_iter().flat_map(Self::variables_and_heap);
+        layout::regions().chain((0..MAX_RANKS).map(layout::stack_of)).chain(of_upload)
     }
 
     /// Changes what may be done with some of [`Self::writable`]. The caller flushes the TLB.

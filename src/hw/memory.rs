@@ -20,7 +20,7 @@ pub(super) const STACKS: u64 = IMAGE + 5 * CHUNK;
 pub(super) const STACKS_END: u64 = STACKS + MAX_CORES as u64 * (PAGE + STACK_SIZE);
 /// Each core's stack, which has an unmapped page below it.
 pub(super) const STACK_SIZE: u64 = 32 << 10;
-/// One chunk for the page tables of the kernels' half.
+/// Two chunks for the page tables of the kernels' half.
 pub(super) const KERNEL_TABLES: u64 = IMAGE + 6 * CHUNK;
 /// Free RAM, as far as it has been needed for uploads.
 pub(super) const SPARE: Range<u64> = IMAGE + (1 << 30)..IMAGE + (4 << 30);

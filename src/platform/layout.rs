@@ -25,6 +25,8 @@ pub const GENERATED: u64 = 0x0810_0000;
 pub const CODE: u64 = 0x1000_0000;
 /// Its variables.
 pub const DATA: u64 = 0x1020_0000;
+/// Its heap, whose first word is not 0 once an allocation has failed.
+pub const HEAP: u64 = 0x8_0000_0000;
 
 /// The kernels' stack ends at the end of a chunk, so its top line is in the last set of any
 /// cache, away from sets 0 to 63 where the suite's stores land.

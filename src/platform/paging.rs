@@ -74,6 +74,8 @@ pub struct Root(pub usize);
 pub struct Tables<'a> {
     pool: &'a mut [Table],
     physical: u64,
+    /// The tables from this index on lie at another physical address.
+    extension: Option<(usize, u64)>,
     used: usize,
 }
 
@@ -95,7 +97,12 @@ impl Permission {
 impl<'a> Tables<'a> {
     /// The first `used` tables are roots, or hold mappings already.
     pub fn new(pool: &'a mut [Table], physical: u64, used: usize) -> Self {
-        Self { pool, physical, used }
+        Self { pool, physical, extension: None, used }
+    }
+
+    /// Says that the pool's tables from `index` on lie at `physical`.
+    pub fn extended(self, index: usize, physical: u64) -> Self {
+        Self { extension: Some((index, physical)), ..self }
     }
 
     pub fn used(&self) -> usize {
@@ -168,14 +175,25 @@ impl<'a> Tables<'a> {
         if self.pool[table].0[index] == 0 {
             self.pool[self.used].0.fill(0);
             fence(Ordering::Release); // A table walker must not find the table before it is empty.
-            self.pool[table].0[index] = (self.physical + self.used as u64 * PAGE) | TABLE_OR_PAGE;
+            self.pool[table].0[index] = self.address_of(self.used) | TABLE_OR_PAGE;
             self.used += 1;
         }
         self.table_at(self.pool[table].0[index])
     }
 
+    fn address_of(&self, table: usize) -> u64 {
+        match self.extension {
+            Some((first, physical)) if table >= first => physical + (table - first) as u64 * PAGE,
+            _ => self.physical + table as u64 * PAGE,
+        }
+    }
+
     fn table_at(&self, descriptor: u64) -> usize {
-        (((descriptor & ADDRESS) - self.physical) / PAGE) as usize
+        let pages_from = |physical: u64| ((descriptor & ADDRESS).wrapping_sub(physical) / PAGE) as usize;
+        match self.extension {
+            Some((first, physical)) if pages_from(self.physical) >= first => first + pages_from(physical),
+            _ => pages_from(self.physical),
+        }
     }
 
     /// The four descriptors that a walk for a mapped address reads.
@@ -200,6 +218,15 @@ mod tests {
         let path = tables.path(Root(0), 0x3_c020_0000).map(|descriptor| *descriptor);
         assert_eq!(path, [0x8000_1003, 0x8000_2003, 0x8000_4003, 0x0060_0000_4020_1743]);
         assert_eq!(pool[1].0[15], 0x8000_2003);
+    }
+
+    #[test]
+    fn a_pool_may_go_on_at_a_lower_address() {
+        let mut pool = [Table([0; 512]); 4];
+        let mut tables = Tables::new(&mut pool, 0x8000_0000, 1).extended(2, 0x4000_0000);
+        tables.map(Root(0), 0, 0x60_0000, PAGE, Mapping::KERNEL_DATA);
+        let path = tables.path(Root(0), 0).map(|descriptor| *descriptor & ADDRESS);
+        assert_eq!(path, [0x8000_1000, 0x4000_0000, 0x4000_1000, 0x60_0000]);
     }
 
     #[test]

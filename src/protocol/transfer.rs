@@ -3,7 +3,10 @@
 //! Over a UART the bytes are deflated, and go in binary [`frame`]s or, more slowly, in console lines.
 //! Each says where in the deflated stream it belongs, so sending one twice does no harm.
 
-use super::{input::BadInput, wire::CRC32};
+use super::{
+    input::{BadInput, Size},
+    wire::CRC32,
+};
 use crate::platform::layout::{CHUNK, CODE, STACK, STACK_GUARD};
 use alloc::{boxed::Box, string::String, vec::Vec};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,8 +15,9 @@ use miniz_oxide::inflate::{
     core::{DecompressorOxide, decompress, inflate_flags},
 };
 
-/// The most that a kernel's code, data and heap may take together: what its page tables can map.
-pub const MAX_TOTAL: u64 = 768 << 20;
+/// The most that a kernel's code and data may take together, and the largest heap. Its page tables can map both.
+pub const MAX_STATIC: u64 = 768 << 20;
+pub const MAX_HEAP: u64 = 1 << 30;
 /// Code ends here at the latest, which leaves a gap below the stack.
 const CODE_END: u64 = STACK.end - CHUNK;
 /// Data that follows the code ends here at the latest.
@@ -28,9 +32,10 @@ pub const PIECE: usize = 720;
 pub struct Shape {
     /// Instructions and constants, which go to [`CODE`].
     pub code: u64,
-    /// Variables, then variables that start as 0, then the heap, in a row from `data_address`.
+    /// Variables, then variables that start as 0, in a row from `data_address`.
     pub data: u64,
     pub zeros: u64,
+    /// It starts at [`HEAP`](crate::platform::layout::HEAP).
     pub heap: u64,
     pub data_address: u64,
     /// The CRC-32 of the bytes that are sent: the code and the data.
@@ -43,23 +48,20 @@ impl Shape {
         self.code + self.data
     }
 
-    /// The bytes that the kernel may write.
-    pub fn writable(&self) -> u64 {
-        self.data + self.zeros + self.heap
+    pub fn variables(&self) -> u64 {
+        self.data + self.zeros
     }
 
     /// Refuses a shape whose parts would lie on each other, or on anything else.
     pub fn check(self) -> Result<Self, BadInput> {
-        let total = [self.data, self.zeros, self.heap].into_iter().fold(self.code, u64::saturating_add);
-        if self.code == 0 || total > MAX_TOTAL {
-            return Err(bad!(
-                "a kernel needs some code, and may take {} MiB with its data and heap",
-                MAX_TOTAL >> 20
-            ));
+        let total = self.code.saturating_add(self.data).saturating_add(self.zeros);
+        if self.code == 0 || total > MAX_STATIC || self.heap > MAX_HEAP {
+            let limits = format_args!("{} with its data, and {} of heap", Size(MAX_STATIC), Size(MAX_HEAP));
+            return Err(bad!("a kernel needs some code, and may take {limits}"));
         }
         let code_end = CODE + self.code;
         let is_low = (code_end..LOW_END).contains(&self.data_address)
-            && self.data_address + self.writable() <= LOW_END;
+            && self.data_address + self.variables() <= LOW_END;
         if code_end > CODE_END
             || !self.data_address.is_multiple_of(CHUNK)
             || !(is_low || self.data_address == HIGH_DATA)
@@ -174,8 +176,12 @@ impl Intake {
 /// A kernel's bytes as they lie in an initrd: behind their CRC, and padded to keep the next aligned.
 pub fn parcel(shape: &Shape, bytes: &[u8]) -> Vec<u8> {
     let mut parcel = [&u64::from(shape.crc).to_le_bytes(), bytes].concat();
-    parcel.resize(parcel.len().next_multiple_of(8), 0);
+    parcel.resize(parcel_size(shape) as usize, 0);
     parcel
+}
+
+pub fn parcel_size(shape: &Shape) -> u64 {
+    8 + shape.sent().next_multiple_of(8)
 }
 
 /// Binary frames: a header, up to [`frame::MAX_PAYLOAD`] bytes, and the CRC-32 of both.

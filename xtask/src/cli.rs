@@ -25,6 +25,9 @@ Exit status: 0 measured and as expected, 1 an expectation failed or logs differ,
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Print each command that is run: compilers, the linker and QEMU
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
 }
 
 #[derive(Subcommand)]

@@ -27,7 +27,10 @@ use commands::Outcome;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let command = cli::Cli::parse().command;
+    let cli::Cli { command, verbose } = cli::Cli::parse();
+    if verbose {
+        baremeter_setup::commands::be_verbose();
+    }
     let result = process::clean_up_on_signals().and_then(|()| cli::dispatch(command));
     process::clean_up();
     let status = match result {

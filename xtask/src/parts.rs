@@ -1,4 +1,4 @@
-//! The firmware, monitor and plugin: carried by an installed program, built by one in a checkout.
+//! The firmware, monitor, plugin and runtime: carried by an installed program, built by one in a checkout.
 
 use anyhow::{Result, ensure};
 use std::{borrow::Cow, path::Path};
@@ -7,6 +7,7 @@ pub struct Parts {
     pub image: Cow<'static, [u8]>,
     pub monitor: Cow<'static, [u8]>,
     pub plugin: Cow<'static, [u8]>,
+    pub runtime: Cow<'static, [u8]>,
 }
 
 /// The checkout that this program was built from.
@@ -24,15 +25,25 @@ impl Parts {
                 Cow::Borrowed(include_bytes!(concat!(env!("OUT_DIR"), "/", $name)))
             };
         }
-        Ok(Self { image: carried!("Image"), monitor: carried!("monitor.bin"), plugin: carried!("plugin.so") })
+        Ok(Self {
+            image: carried!("Image"),
+            monitor: carried!("monitor.bin"),
+            plugin: carried!("plugin.so"),
+            runtime: carried!("runtime.o"),
+        })
     }
 
     #[cfg(not(embedded))]
     pub fn get() -> Result<Self> {
-        use baremeter_setup::parts::{IMAGE, MONITOR, PLUGIN, build};
+        use baremeter_setup::parts::{IMAGE, MONITOR, PLUGIN, RUNTIME, build};
         let out = checkout()?.join("target/parts");
         build(checkout()?, &out)?;
         let read = |name| fs_err::read(out.join(name)).map(Cow::Owned);
-        Ok(Self { image: read(IMAGE)?, monitor: read(MONITOR)?, plugin: read(PLUGIN)? })
+        Ok(Self {
+            image: read(IMAGE)?,
+            monitor: read(MONITOR)?,
+            plugin: read(PLUGIN)?,
+            runtime: read(RUNTIME)?,
+        })
     }
 }

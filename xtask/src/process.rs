@@ -7,8 +7,9 @@ use nix::{
     unistd::Pid,
 };
 use std::{
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{self, Command, ExitStatus},
+    process::{self, Command, ExitStatus, Stdio},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -97,6 +98,7 @@ pub fn while_a_kernel_runs<T>(wait: impl FnOnce() -> T) -> T {
 }
 
 pub fn clean_up_on_signals() -> Result<()> {
+    baremeter_setup::commands::run_builds_with(run_to_end);
     Ok(ctrlc::set_handler(|| {
         WAS_SIGNALLED.store(true, SeqCst);
         if IS_KERNEL_RUNNING.load(SeqCst) {
@@ -127,6 +129,12 @@ pub fn write_scratch(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> Resu
     Ok(path)
 }
 
+/// Runs a compiler or the like to its end. A signal ends it, with all that it has started.
+pub fn run_to_end(command: &mut Command) -> std::io::Result<ExitStatus> {
+    let child = Child::spawn(command.process_group(0).stdin(Stdio::null()))?;
+    Ok(child.wait(Duration::MAX).expect("the wait has no limit"))
+}
+
 /// A process that ends when this is dropped.
 pub struct Child(Arc<Mutex<process::Child>>);
 
@@ -137,10 +145,9 @@ impl Child {
         // SAFETY: the closure makes one system call, and allocates nothing.
         unsafe {
             use nix::sys::prctl;
-            std::os::unix::process::CommandExt::pre_exec(command, || {
-                Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
-            });
+            command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
         }
+        baremeter_setup::commands::show(command);
         let mut owned = lock(&OWNED);
         let child = Arc::new(Mutex::new(command.spawn()?));
         owned.children.retain(|old| old.strong_count() > 0);
@@ -165,7 +172,7 @@ impl Child {
     pub fn wait(&self, patience: Duration) -> Option<ExitStatus> {
         let started = Instant::now();
         while self.status().is_none() && started.elapsed() < patience {
-            thread::sleep(Duration::from_millis(2));
+            thread::sleep(Duration::from_millis(1));
         }
         self.status()
     }

@@ -46,7 +46,7 @@ fn run_script(what: &str, script: &str) -> Result<()> {
         .with_context(|| format!("could not install {what} with `{script}`"))
 }
 
-/// Runs `script`, which is ours and never a user's text, to install `what`.
+/// Runs `script`, which is ours, with any other text in it quoted, to install `what`.
 pub fn with_leave(what: &str, script: &str) -> Result<()> {
     get_leave(what, script)?;
     run_script(what, script)

@@ -3,18 +3,19 @@
 //! It is a crate of its own because the host program calls it when it runs from a checkout, and
 //! its build script calls it when it is installed.
 
+pub mod commands;
 pub mod install;
 pub mod parts;
 pub mod rust;
 mod unpack;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+pub use commands::{output, run};
 use object::{Object, ObjectSection, SectionFlags, elf};
 use std::{
     fmt,
     io::{self, Write},
     path::PathBuf,
-    process::Command,
 };
 
 /// Writes to standard error. If that is closed or full, the work goes on and keeps its exit status.
@@ -31,22 +32,6 @@ macro_rules! tell {
 /// Where we keep what takes long to build or to download.
 pub fn cache_folder() -> Result<PathBuf> {
     Ok(dirs::cache_dir().context("there is no home folder to keep a cache in")?.join("baremeter"))
-}
-
-/// Runs a command to its end. Its output goes to standard error, since ours is for results.
-pub fn run(command: &mut Command) -> Result<()> {
-    let name = command.get_program().display().to_string();
-    let status = command.stdout(io::stderr()).status().with_context(|| format!("cannot start {name}"))?;
-    ensure!(status.success(), "{name} failed ({status})");
-    Ok(())
-}
-
-/// Runs a command and returns what it printed.
-pub fn output(command: &mut Command) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot start {name}"))?;
-    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// A section of an ELF file that takes memory.

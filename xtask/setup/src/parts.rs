@@ -1,11 +1,12 @@
-//! Builds the three things that run elsewhere: the firmware, the monitor and the plugin.
+//! Builds the things that run elsewhere: the firmware, the monitor, the plugin and the kernels' runtime.
 
 use crate::{
-    flatten, run,
+    commands, flatten,
     rust::{SOFT_FLOAT, Toolchain, cargo},
     sections, tell,
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
+use object::read::archive::ArchiveFile;
 use std::{
     env::{self, consts},
     fs,
@@ -17,10 +18,11 @@ use std::{
 pub const IMAGE: &str = "Image";
 pub const MONITOR: &str = "monitor.bin";
 pub const PLUGIN: &str = "plugin.so";
+pub const RUNTIME: &str = "runtime.o";
 
 /// What they are built from, relative to the checkout.
 pub const SOURCES: &[&str] =
-    &["Cargo.toml", "Cargo.lock", "build.rs", "linker.ld", "src", "kernels", "model", "pmu"];
+    &["Cargo.toml", "Cargo.lock", "build.rs", "linker.ld", "src", "kernels", "model", "pmu", "runtime"];
 
 /// LLVM's workaround for Cortex-A53 erratum 835769. rustc passes it on with a warning that it has no
 /// name for it; `lint` is where warnings are seen.
@@ -48,7 +50,14 @@ fn replace(path: PathBuf, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Brings [`IMAGE`], [`MONITOR`] and [`PLUGIN`] in the folder `out` up to date.
+/// LTO has put all of the runtime in one object. The archive's others are `compiler_builtins`.
+fn own_object(archive: &[u8]) -> Result<&[u8]> {
+    let mut members = ArchiveFile::parse(archive)?.members().flatten();
+    let own = members.find(|member| member.name().starts_with(b"baremeter_runtime"));
+    Ok(own.context("the runtime's archive has no object of its own")?.data(archive)?)
+}
+
+/// Brings [`IMAGE`], [`MONITOR`], [`PLUGIN`] and [`RUNTIME`] in the folder `out` up to date.
 pub fn build(checkout: &Path, out: &Path) -> Result<()> {
     build_for(None, checkout, out)
 }
@@ -65,8 +74,10 @@ pub fn build_for(host: Option<&str>, checkout: &Path, out: &Path) -> Result<()> 
     firmware.args(["--profile", "firmware", "--bins", "-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
     plugin.args(["build", "--profile", "plugin", "-p", "baremeter-plugin"]);
     plugin.args(host.into_iter().flat_map(|host| ["--target", host]));
-    for command in [&mut firmware, &mut plugin] {
-        run(command.args(["--locked", "--target-dir"]).arg(out).current_dir(checkout))?;
+    let mut runtime = target.cargo("rustc", ERRATA);
+    runtime.args(["--profile", "runtime", "--crate-type", "staticlib", "-p", "baremeter-runtime"]);
+    for command in [&mut firmware, &mut plugin, &mut runtime] {
+        commands::build(command.args(["--locked", "--target-dir"]).arg(out).current_dir(checkout))?;
     }
     for (binary, name) in [("firmware", IMAGE), ("monitor", MONITOR)] {
         let elf = fs::read(out.join(SOFT_FLOAT).join("firmware").join(binary))?;
@@ -76,6 +87,10 @@ pub fn build_for(host: Option<&str>, checkout: &Path, out: &Path) -> Result<()> 
             &flatten(&sections, sections.iter().map(|section| section.address).min().unwrap_or(0)),
         )?;
     }
+    replace(
+        out.join(RUNTIME),
+        own_object(&fs::read(out.join(SOFT_FLOAT).join("runtime/libbaremeter_runtime.a"))?)?,
+    )?;
     let library = format!("plugin/{}baremeter_plugin{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
     replace(out.join(PLUGIN), &fs::read(out.join(host.unwrap_or_default()).join(library))?)?;
     Ok(fs::File::create(stamp)?.set_modified(started)?)

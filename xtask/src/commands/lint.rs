@@ -33,7 +33,7 @@ pub fn run() -> Result<Outcome> {
         .args(["--check", "--edition", "2024"])
         .args(files.filter(|path| path.extension().is_some_and(|kind| kind == "rs")));
     host.args(["clippy", "--workspace", "--all-targets"]);
-    bare_metal.args(["-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
+    bare_metal.args(["-p", "baremeter-firmware", "-p", "baremeter-monitor", "-p", "baremeter-runtime"]);
     // By itself, since beside the firmware it would get `baremeter-pmu` with `alloc`.
     example.args(["-p", "baremeter-pmu", "-p", "baremeter-pmu-example"]);
     for clippy in [host, bare_metal, example] {

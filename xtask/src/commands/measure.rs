@@ -214,7 +214,8 @@ pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
         && let Some(place) = uploaded.and_then(|unit| unit.place(fault.pc()))
     {
         let core = failure.text.split_inclusive(": ").next().filter(|start| start.starts_with("core "));
-        failure.text = format!("{}{place}: {fault}", core.unwrap_or_default());
+        let cause = failure.text.rsplit_once(&fault.to_string()).map(|(_, cause)| cause);
+        failure.text = format!("{}{place}: {fault}{}", core.unwrap_or_default(), cause.unwrap_or_default());
     }
     recorded
 }

@@ -2,9 +2,10 @@
 
 use super::{
     input::Kind,
+    recipe,
     tool::{self, Attempt, split_flags},
 };
-use crate::process::write_scratch;
+use crate::process::{self, write_scratch};
 use anyhow::{Result, anyhow};
 use baremeter_firmware::bad;
 use baremeter_setup::output;
@@ -22,24 +23,15 @@ const COMPILERS: [&str; 5] = [
     "aarch64-none-linux-gnu-gcc",
     "aarch64-elf-gcc",
 ];
-const FLAGS: [&str; 8] = [
-    "-O2",
-    "-fno-pic",
-    "-fno-stack-protector",
-    "-fno-asynchronous-unwind-tables",
-    "-fno-math-errno",
-    "-mno-outline-atomics",
-    "-U_FORTIFY_SOURCE",
-    "-ffunction-sections",
-];
 /// Where Debian and Ubuntu keep the C library's headers for AArch64. gcc looks there by itself.
 const CROSS_HEADERS: &str = "/usr/aarch64-linux-gnu/include";
-/// For clang: the target whose C++ headers and libraries it can find.
-const HOSTED: &str = "--target=aarch64-linux-gnu";
+/// For a clang that compiles for something else by default.
+const TARGET: &str = "--target=aarch64-linux-gnu";
 /// The last resort for a compiler with no C library.
 static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/compile/support/include");
-const RUNTIME: &str =
-    concat!(include_str!("support/string.c"), include_str!("support/heap.c"), include_str!("support/abi.c"));
+/// Compiles only where the C library's headers are there, and are not those of another architecture.
+const HEADERS_PROBE: &str =
+    "#include <stdint.h>\n#include <stdlib.h>\n_Static_assert(sizeof(uintptr_t) == 8, \"\");\n";
 
 fn compilers_on_path() -> impl Iterator<Item = PathBuf> {
     let native = cfg!(all(target_arch = "aarch64", target_os = "linux")).then_some("gcc");
@@ -75,98 +67,151 @@ pub fn needs_preprocessing(path: &Path, text: &str, cflags: Option<&str>) -> boo
     has_directive(text, is_capital_s) || (is_capital_s && cflags.is_some_and(defines) && c_compiler().is_ok())
 }
 
-pub struct Compiler<'a> {
+/// What a compiler says of itself.
+struct Identity {
     program: PathBuf,
+    /// Such as `clang 14.0.6`.
+    name: String,
     is_clang: bool,
-    folder: &'a Path,
+    /// It makes AArch64 ELF unless it is told otherwise.
+    is_native: bool,
 }
 
-impl<'a> Compiler<'a> {
-    /// It works in `folder`.
-    pub fn find(folder: &'a Path) -> Result<Self> {
-        let program = c_compiler()?;
-        HEADERS.files().try_for_each(|header| {
-            write_scratch(folder, &header.path().to_string_lossy(), header.contents()).map(drop)
-        })?;
-        Ok(Self {
-            is_clang: program.file_name().is_some_and(|file| file.to_string_lossy().contains("clang")),
-            program,
-            folder,
-        })
+impl Identity {
+    fn of(program: PathBuf) -> Result<Self> {
+        let macros = output(Command::new(&program).args(["-dM", "-E", "-x", "c", "/dev/null"]))
+            .map_err(|error| bad!("{} is not a C compiler: {error}", program.display()))?;
+        let value =
+            |name: &str| macros.lines().find_map(|line| line.strip_prefix(&format!("#define {name} ")));
+        let is_clang = value("__clang__").is_some();
+        let (family, parts) = match is_clang {
+            true => ("clang", ["__clang_major__", "__clang_minor__", "__clang_patchlevel__"]),
+            false => ("gcc", ["__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"]),
+        };
+        let name = format!("{family} {}", parts.map(|part| value(part).unwrap_or("0")).join("."));
+        let is_native = value("__aarch64__").is_some() && value("__ELF__").is_some();
+        if !is_native && !is_clang {
+            return Err(bad!(
+                "{} does not compile for AArch64; name clang or an AArch64 gcc",
+                program.display()
+            )
+            .into());
+        }
+        Ok(Self { program, name, is_clang, is_native })
+    }
+
+    fn target_flag(&self) -> Option<&'static str> {
+        (!self.is_native).then_some(TARGET)
+    }
+}
+
+pub struct Compiler {
+    identity: Identity,
+    /// Those of `--cflags`.
+    given: Vec<String>,
+    /// What a compiler with no C library needs.
+    for_headers: Vec<String>,
+}
+
+impl Compiler {
+    pub fn find(cflags: Option<&str>) -> Result<Self> {
+        let identity = Identity::of(c_compiler()?)?;
+        let mut compiler =
+            Self { identity, given: split_flags("--cflags", cflags)?, for_headers: Vec::new() };
+        let folder = process::scratch()?;
+        let probe = write_scratch(&folder, "probe.c", HEADERS_PROBE)?;
+        let mut command = compiler.command(&probe, "c", &compiler.flags(None));
+        if !Attempt::of(command.args(["-fsyntax-only", "-w"]))?.succeeded {
+            for header in HEADERS.files() {
+                write_scratch(&folder, &header.path().to_string_lossy(), header.contents())?;
+            }
+            let own: &[&str] = match compiler.identity.is_clang {
+                true => &["-nostdlibinc", "-idirafter", CROSS_HEADERS],
+                // Or its `stdint.h` asks for the library's.
+                false => &["-ffreestanding", "-fbuiltin"],
+            };
+            compiler.for_headers = own.iter().map(|&flag| flag.into()).collect();
+            compiler.for_headers.extend(["-idirafter".into(), folder.to_string_lossy().into()]);
+        }
+        Ok(compiler)
+    }
+
+    /// All that decide the code. One `--cflags` serves all files, so a standard goes only to its own `kind`.
+    fn flags(&self, kind: Option<Kind>) -> Vec<String> {
+        let fits = |flag: &&String| match flag.strip_prefix("-std=") {
+            Some(standard) => kind == Some(if standard.contains("++") { Kind::Cpp } else { Kind::C }),
+            None => true,
+        };
+        let ours = self.identity.target_flag().into_iter().chain(["-O2"]).map(String::from);
+        ours.chain(self.for_headers.clone()).chain(self.given.iter().filter(fits).cloned()).collect()
     }
 
     /// `language` is as for `-x`.
-    fn command(&self, path: &Path, language: &str) -> Command {
-        let mut command = Command::new(&self.program);
-        // C++'s headers leave most of the library out of a freestanding build.
-        match (language, self.is_clang) {
-            ("c++", true) => command.args([HOSTED, "-std=gnu++17"]),
-            ("c++", false) => &mut command,
-            (_, true) => {
-                command.args(["-ffreestanding", "--target=aarch64-none-elf", "-idirafter", CROSS_HEADERS])
-            }
-            (_, false) => command.arg("-ffreestanding"),
-        };
+    fn command(&self, path: &Path, language: &str, flags: &[String]) -> Command {
+        let mut command = Command::new(&self.identity.program);
+        // None of these changes an instruction. The first lets the linker drop what the kernel does not reach,
+        // and the second gives `annotate` its lines. gcc's `-fdata-sections` would cost one for each variable.
+        command.args(["-ffunction-sections", "-g1"]);
+        if self.identity.is_clang {
+            // Without the second, inlined functions have only the last part of their names.
+            command.args(["-fdata-sections", "-fdebug-info-for-profiling"]);
+        }
         // Through `./`, a file whose name starts with a dash is still a file.
-        command
-            .args(FLAGS)
-            .arg("-idirafter")
-            .arg(self.folder)
-            .args(["-x", language])
-            .arg(Path::new(".").join(path));
+        command.args(flags).args(["-x", language]).arg(Path::new(".").join(path));
         command
     }
 
-    pub fn compile(&self, path: &Path, kind: Kind, cflags: Option<&str>, is_kernel: bool) -> Result<PathBuf> {
-        let (mut command, object) =
-            (self.command(path, if kind == Kind::Cpp { "c++" } else { "c" }), self.folder.join("input.o"));
-        // It lets unused tables be dropped, but costs gcc an instruction for each variable.
-        command.args((!is_kernel).then_some("-fdata-sections"));
-        // Lines and inlined calls, for `annotate`. Clang names the latter in full only if it is asked.
-        command.arg("-g1").args(self.is_clang.then_some("-fdebug-info-for-profiling"));
-        // One --cflags serves all files, and a standard is for one language.
-        let is_for_other =
-            |flag: &String| flag.starts_with("-std=") && flag.contains("++") != (kind == Kind::Cpp);
-        command.args(split_flags("--cflags", cflags)?.into_iter().filter(|flag| !is_for_other(flag)));
-        let mut attempt = Attempt::of(command.arg("-c").arg("-o").arg(&object))?;
+    /// Returns the object and its recipe.
+    pub fn compile(&self, path: &Path, kind: Kind) -> Result<(PathBuf, String)> {
+        let object = process::scratch()?.join("input.o");
+        let language = if kind == Kind::Cpp { "c++" } else { "c" };
+        let try_with = |flags: &[String]| {
+            Attempt::of(self.command(path, language, flags).args(["-c", "-o"]).arg(&object))
+        };
+        let mut flags = self.flags(Some(kind));
+        let mut attempt = try_with(&flags)?;
+        // Before release 16, clang takes C++14 where every other compiler takes C++17.
+        let has_standard = flags.iter().any(|flag| flag.starts_with("-std="));
+        let wants_newer = !attempt.succeeded || attempt.messages.contains("C++17 extension");
+        if kind == Kind::Cpp && self.identity.is_clang && !has_standard && wants_newer {
+            flags.push("-std=gnu++17".into());
+            attempt = try_with(&flags)?;
+        }
         if kind == Kind::Cpp
             && ["file not found", "cc1plus"].iter().any(|sign| attempt.messages.contains(sign))
         {
             attempt.messages +=
                 "C++'s own headers come with an AArch64 g++; on Debian, install g++-aarch64-linux-gnu\n";
         }
-        attempt.accept(&path.display().to_string()).map(|_| object)
+        attempt.accept(&path.display().to_string())?;
+        Ok((object, recipe::describe(&self.identity.name, &flags)))
     }
 
-    /// The text keeps markers of its lines, for the assembler's messages.
-    pub fn preprocess(&self, path: &Path, cflags: Option<&str>) -> Result<String> {
-        let flags = split_flags("--cflags", cflags)?.into_iter().filter(|flag| !flag.starts_with("-std="));
-        let mut command = self.command(path, "assembler-with-cpp");
-        command.args(self.is_clang.then_some("-Qunused-arguments")).args(flags).arg("-E");
-        Ok(String::from_utf8_lossy(&tool::run(&mut command, &path.display().to_string())?).into())
+    /// Returns the text and its recipe. The text keeps markers of its lines, for the assembler's messages.
+    pub fn preprocess(&self, path: &Path) -> Result<(String, String)> {
+        let flags = self.flags(None);
+        let mut command = self.command(path, "assembler-with-cpp", &flags);
+        command.args(self.identity.is_clang.then_some("-Qunused-arguments")).arg("-E");
+        let text = tool::run(&mut command, &path.display().to_string())?;
+        Ok((String::from_utf8_lossy(&text).into(), recipe::describe(&self.identity.name, &flags)))
     }
+}
 
-    /// Our string functions, heap and language support, then those of the compiler's own libraries
-    /// that need no operating system.
-    pub fn libraries(&self) -> Result<Vec<PathBuf>> {
-        let runtime =
-            self.compile(&write_scratch(self.folder, "runtime.c", RUNTIME)?, Kind::C, Some("-g0"), false)?;
-        let locate = |name| {
-            output(
-                Command::new(&self.program)
-                    .args(self.is_clang.then_some(HOSTED))
-                    .arg(format!("-print-file-name={name}")),
-            )
-            .ok()
-        };
-        let found = ["libstdc++.a", "libm.a", "libgcc.a"].into_iter().filter_map(locate).map(PathBuf::from);
-        Ok([runtime].into_iter().chain(found.filter(|path| path.is_absolute())).collect())
-    }
+/// Those of the compiler's own libraries that need no operating system, if there is a compiler.
+pub fn libraries() -> Vec<PathBuf> {
+    let Ok(identity) = c_compiler().and_then(Identity::of) else { return Vec::new() };
+    let locate = |name| {
+        let mut command = Command::new(&identity.program);
+        output(command.args(identity.target_flag()).arg(format!("-print-file-name={name}"))).ok()
+    };
+    let found = ["libstdc++.a", "libm.a", "libgcc.a"].into_iter().filter_map(locate).map(PathBuf::from);
+    found.filter(|path| path.is_absolute()).collect()
 }
 
 /// The linker that comes with gcc, also where clang does the compiling.
 pub fn linker() -> Option<PathBuf> {
-    let mut compilers = c_compiler().ok().into_iter().chain(compilers_on_path());
-    let compiler = compilers.find(|program| !program.to_string_lossy().contains("clang"))?;
-    which::which(output(Command::new(compiler).arg("-print-prog-name=ld")).ok()?).ok()
+    let programs = c_compiler().ok().into_iter().chain(compilers_on_path());
+    let gcc =
+        programs.filter_map(|program| Identity::of(program).ok()).find(|identity| !identity.is_clang)?;
+    which::which(output(Command::new(gcc.program).arg("-print-prog-name=ld")).ok()?).ok()
 }

@@ -1,153 +1,231 @@
-//! Builds a Cargo package without changing a file of it. Cargo would write a lock file beside any
-//! manifest that it builds, so it gets one of ours, which depends on the user's package.
+//! Has Cargo build a package where it is, with its own profile, configuration, lock file and cache.
+//!
+//! A `staticlib` is taken as Cargo makes it. Any other library, and one that lacks a panic handler or an
+//! allocator, is built as an `.rlib` and made an archive here.
 
-use super::{BuildOptions, rust::Compiler, tool};
-use crate::{files, process::write_scratch};
-use anyhow::{Context, Result};
-use baremeter_firmware::bad;
-use baremeter_setup::rust::cargo;
-use serde::Deserialize;
-use std::{
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
+use super::{
+    input::{Built, MAX_OBJECT, Tools},
+    package::Package,
+    rust::{self, ALLOW_UNALIGNED, Compiler, WRAPPER, WRAPPER_SOURCE},
+    tool::{Attempt, split_flags},
 };
-use toml::{Table, Value, toml};
+use crate::{files, process};
+use anyhow::{Context, Result};
+use baremeter_setup::rust::{HARD_FLOAT, Toolchain};
+use cargo_metadata::{Artifact, Message};
+use object::read::archive::ArchiveFile;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-pub const MANIFEST: &str = "Cargo.toml";
-const LOCK: &str = "Cargo.lock";
-const MAX_MANIFEST: u64 = 16 << 20;
+/// In the package's `target`: what is built with flags of ours, and so must not replace the user's own build.
+const OUR_FOLDER: &str = "baremeter";
 
-#[derive(Deserialize)]
-struct Workspace {
-    packages: Vec<Package>,
-    workspace_root: PathBuf,
+/// What one run of Cargo has made.
+struct Outcome {
+    attempt: Attempt,
+    /// The package's own library.
+    artifact: Option<Artifact>,
+    /// Where the libraries are that it depends on.
+    folders: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
-struct Package {
-    name: String,
-    manifest_path: PathBuf,
-    targets: Vec<Target>,
+struct Build<'a> {
+    name: &'a str,
+    tools: &'a Tools<'a>,
+    package: Package,
+    rust: Compiler,
 }
 
-#[derive(Deserialize)]
-struct Target {
-    kind: Vec<String>,
+/// Whether Cargo has left an `.rlib` as LLVM's bitcode, which it does for a profile with LTO.
+fn is_bitcode(library: &Path) -> Result<bool> {
+    let bytes = files::read(library, MAX_OBJECT)?;
+    let mut members = ArchiveFile::parse(&*bytes)?.members().flatten();
+    Ok(members.any(|member| member.data(&*bytes).is_ok_and(|data| data.starts_with(b"BC\xc0\xde"))))
 }
 
-/// What Cargo says of each thing that it has built.
-#[derive(Deserialize)]
-struct Artifact {
-    manifest_path: PathBuf,
-    filenames: Vec<PathBuf>,
+/// A copy that the next build of the package leaves alone.
+fn private_copy(archive: &Path) -> Result<PathBuf> {
+    let copy = process::scratch()?.join("libinput.a");
+    fs_err::copy(archive, &copy)?;
+    Ok(copy)
 }
 
-impl Package {
-    fn has(&self, kinds: &[&str]) -> bool {
-        self.targets.iter().flat_map(|target| &target.kind).any(|kind| kinds.contains(&kind.as_str()))
+impl Outcome {
+    /// The library and its file with this extension, or what the compiler has to say.
+    fn accept(mut self, name: &str, extension: &str) -> Result<(Artifact, PathBuf, Vec<PathBuf>)> {
+        if self.attempt.messages.contains("can't find crate for `std`") {
+            self.attempt
+                .messages
+                .insert_str(0, "It and its dependencies must be no_std; see --no-default-features.\n");
+        }
+        self.attempt.accept(name)?;
+        let artifact = self.artifact.context("Cargo built no library")?;
+        let file = artifact.filenames.iter().find(|file| file.extension() == Some(extension));
+        let file = file.context("Cargo built no library")?.into();
+        Ok((artifact, file, self.folders))
     }
 }
 
-/// A manifest, with each `path` in it made absolute so that it can be used from another folder.
-fn read_manifest(folder: &Path) -> Result<Table> {
-    fn anchor(table: &mut Table, folder: &Path) {
-        for (key, value) in table.iter_mut() {
-            match value {
-                Value::String(path) if key == "path" => *path = folder.join(&path).to_string_lossy().into(),
-                Value::Table(inner) => anchor(inner, folder),
+impl Build<'_> {
+    fn command(&self, subcommand: &[&str]) -> Command {
+        let Self { package, rust, tools, .. } = self;
+        let mut command = rust.toolchain.cargo();
+        command.args(subcommand).args([
+            "--lib",
+            "--release",
+            "--message-format=json",
+            "--target",
+            &rust.target.name,
+        ]);
+        command.arg("--manifest-path").arg(&package.manifest).current_dir(&package.folder);
+        for features in &tools.options.features {
+            command.arg(format!("--features={features}"));
+        }
+        if tools.options.no_default_features {
+            command.arg("--no-default-features");
+        }
+        let mut flags = rust.flags.clone();
+        if rust.target.is_ours {
+            flags.push(rust.target.flag().to_string_lossy().into());
+        }
+        if flags != package.rustflags || tools.needs_lines {
+            command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+            command.arg("--target-dir").arg(package.target_folder.join(OUR_FOLDER));
+        }
+        if tools.needs_lines {
+            command.env("CARGO_PROFILE_RELEASE_DEBUG", "limited");
+        }
+        command
+    }
+
+    /// Cargo's progress goes straight to the user, and the compiler's messages into the outcome.
+    fn run(&self, subcommand: &[&str]) -> Result<Outcome> {
+        let attempt = Attempt::showing_messages(&mut self.command(subcommand))?;
+        let messages: Vec<Message> = Message::parse_stream(&attempt.output[..]).flatten().collect();
+        let mut outcome = Outcome { attempt, artifact: None, folders: Vec::new() };
+        for message in messages {
+            match message {
+                Message::CompilerMessage(message) => {
+                    outcome
+                        .attempt
+                        .messages
+                        .extend(message.message.rendered.filter(|text| !rust::is_noise(text)));
+                }
+                Message::CompilerArtifact(artifact) => {
+                    let folders = artifact.filenames.iter().filter_map(|file| file.parent());
+                    outcome.folders.extend(folders.map(PathBuf::from));
+                    if artifact.manifest_path == self.package.manifest && !artifact.target.is_custom_build() {
+                        outcome.artifact = Some(artifact);
+                    }
+                }
                 _ => {}
             }
         }
+        outcome.folders.sort();
+        outcome.folders.dedup();
+        Ok(outcome)
     }
-    let mut manifest = files::read_text(&folder.join(MANIFEST), MAX_MANIFEST)?.parse()?;
-    anchor(&mut manifest, folder);
-    Ok(manifest)
-}
 
-/// Nothing can depend on a `staticlib` or a `cdylib`, so this makes a package of links to its files,
-/// with a manifest that says `rlib`.
-fn as_rlib(package: &Path, scratch: &Path) -> Result<PathBuf> {
-    let (mut manifest, stand_in) = (read_manifest(package)?, scratch.join("package"));
-    fs_err::create_dir(&stand_in)?;
-    for entry in fs_err::read_dir(package)?.flatten().filter(|entry| entry.file_name() != MANIFEST) {
-        symlink(entry.path(), stand_in.join(entry.file_name()))?;
-    }
-    manifest.remove("workspace");
-    manifest.get_mut("lib").and_then(Value::as_table_mut).map(|library| library.remove("crate-type"));
-    write_scratch(&stand_in, MANIFEST, manifest.to_string()).map(|_| stand_in)
-}
-
-/// Our manifest. It keeps the workspace's patches and its release profile, as far as we can link that.
-fn wrapper(name: &str, path: &Path, root: &Path, options: &BuildOptions) -> Result<Table> {
-    let features: Vec<&str> = options
-        .features
-        .iter()
-        .flat_map(|list| list.split([',', ' ']))
-        .filter(|name| !name.is_empty())
-        .collect();
-    let (mut theirs, path, has_defaults) =
-        (read_manifest(root)?, path.to_string_lossy().into_owned(), !options.no_default_features);
-    let mut release =
-        theirs.get("profile").and_then(|all| all.get("release")?.as_table().cloned()).unwrap_or_default();
-    release.extend(toml! { lto = false panic = "abort" strip = false });
-    let mut manifest = toml! {
-        package = { name = "baremeter-kernel", edition = "2024" }
-        lib = { path = "lib.rs" }
-        workspace = { exclude = ["package"] }
-        profile = { release = release }
-        dependencies = { user = { package = name, path = path, features = features, default-features = has_defaults } }
-    };
-    manifest.extend(theirs.remove_entry("patch"));
-    Ok(manifest)
-}
-
-/// Returns the package's `.rlib`. `source` is its folder or its manifest.
-pub fn build(rust: &Compiler, source: &Path, options: &BuildOptions) -> Result<PathBuf> {
-    let folder = if source.is_dir() { source } else { source.parent().unwrap_or(source) };
-    let metadata = tool::run(
-        cargo().args(["metadata", "--quiet", "--no-deps", "--format-version=1"]).current_dir(folder),
-        rust.name,
-    )?;
-    let Workspace { packages, workspace_root } = serde_json::from_slice(&metadata)?;
-    let package = packages.iter().find(|package| package.manifest_path == folder.join(MANIFEST));
-    let package = package.ok_or_else(|| bad!("{} is a workspace; name one of its packages", rust.name))?;
-    let path = match (package.has(&["lib", "rlib"]), package.has(&["staticlib", "cdylib"])) {
-        (true, _) => folder.to_owned(),
-        (false, true) => as_rlib(folder, rust.folder)?,
-        (false, false) => {
-            return Err(bad!(
-                "{} has no library; kernels are the no_mangle functions of a no_std one",
-                rust.name
-            )
-            .into());
+    fn built(&self, archive: &Path, artifact: &Artifact) -> Result<Built> {
+        let profile = &artifact.profile;
+        let mut settings = vec![format!("opt-level={}", profile.opt_level)];
+        settings.extend(profile.debug_assertions.then(|| "debug-assertions".into()));
+        settings.extend(profile.overflow_checks.then(|| "overflow-checks".into()));
+        settings.extend(self.package.profile.clone());
+        if !artifact.features.is_empty() {
+            settings.push(format!("features={}", artifact.features.join(",")));
         }
-    };
-    let manifest = write_scratch(
-        rust.folder,
-        MANIFEST,
-        wrapper(&package.name, &path, &workspace_root, options)?.to_string(),
-    )?;
-    write_scratch(rust.folder, "lib.rs", "#![no_std]\n")?;
-    if let Ok(lock) = files::read(&workspace_root.join(LOCK), MAX_MANIFEST) {
-        write_scratch(rust.folder, LOCK, lock)?;
+        settings.extend(self.rust.flags.clone());
+        let crates = vec![self.package.library.clone(), WRAPPER.into()];
+        Ok(Built { file: private_copy(archive)?, recipe: Some(self.rust.recipe(&settings)?), crates })
     }
-    let mut build = rust.target.cargo("build", &rust.flags.iter().map(String::as_str).collect::<Vec<_>>());
-    build
-        .args(["--quiet", "--release", "--message-format=json-render-diagnostics", "--manifest-path"])
-        .arg(manifest);
-    // From the package's folder, so that its `.cargo/config.toml` applies.
-    let mut attempt =
-        tool::Attempt::of(build.arg("--target-dir").arg(rust.folder.join("target")).current_dir(folder))?;
-    if attempt.messages.contains("can't find crate for `std`") {
-        attempt
-            .messages
-            .insert_str(0, "It and its dependencies must be no_std; see --no-default-features.\n");
+
+    /// `None` if it lacks a panic handler or an allocator.
+    fn as_staticlib(&self) -> Result<Option<Built>> {
+        let outcome = self.run(&["build"])?;
+        if !outcome.attempt.succeeded && rust::lacks_a_part(&outcome.attempt.messages) {
+            tell!(
+                "note: {} lacks a panic handler or an allocator, so it is built again with ours",
+                self.name
+            );
+            return Ok(None);
+        }
+        let (artifact, archive, _) = outcome.accept(self.name, "a")?;
+        self.built(&archive, &artifact).map(Some)
     }
-    let output = attempt.accept(rust.name)?;
-    let artifacts =
-        output.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
-    let mut built = artifacts
-        .filter(|artifact| artifact.manifest_path == path.join(MANIFEST))
-        .flat_map(|artifact| artifact.filenames);
-    built.find(|file| file.extension().is_some_and(|kind| kind == "rlib")).context("Cargo built no library")
+
+    /// Holds the archive that was last made here of the package's `.rlib`, under the name of its inputs.
+    fn cache(&self) -> PathBuf {
+        self.package.target_folder.join(OUR_FOLDER).join("archives").join(&self.package.library)
+    }
+
+    /// What Cargo would give `rustc` for an archive of this library.
+    fn final_compiler(&self, artifact: &Artifact, library: &Path) -> Result<Compiler> {
+        let mut flags = vec![format!("-Copt-level={}", artifact.profile.opt_level)];
+        let setting = |key: &str| self.package.profile.iter().find(|setting| setting.starts_with(key));
+        if is_bitcode(library)? {
+            flags.push(if setting("lto=thin").is_some() { "-Clto=thin" } else { "-Clto=fat" }.into());
+        }
+        flags.extend(setting("codegen-units=").map(|setting| format!("-C{setting}")));
+        if self.tools.needs_lines {
+            flags.push("-Cdebuginfo=limited".into());
+        }
+        flags.extend(self.rust.flags.clone());
+        Ok(Compiler { flags, ..self.rust.clone() })
+    }
+
+    /// Also returns whether it has turned out to need nothing of ours.
+    fn as_rlib(&self) -> Result<(Built, bool)> {
+        let (artifact, library, folders) =
+            self.run(&["rustc", "--crate-type=rlib"])?.accept(self.name, "rlib")?;
+        let compiler = self.final_compiler(&artifact, &library)?;
+        // Cargo writes the library anew whenever anything that it depends on has changed.
+        let mut key = DefaultHasher::new();
+        (fs_err::metadata(&library)?.modified()?, &library, &compiler.flags, WRAPPER_SOURCE).hash(&mut key);
+        let cached = self.cache().join(format!("{:016x}.a", key.finish()));
+        if let Ok(built) = self.built(&cached, &artifact) {
+            return Ok((built, false));
+        }
+        let mut parts = Vec::new();
+        let archive = compiler.make_static(self.name, &library, &folders, &mut parts)?;
+        fs_err::remove_dir_all(self.cache()).ok();
+        let is_complete = parts.is_empty();
+        if !(is_complete && self.package.is_staticlib) {
+            fs_err::create_dir_all(self.cache())?;
+            files::write(&cached, fs_err::read(&archive)?)?;
+        }
+        Ok((self.built(&archive, &artifact)?, is_complete))
+    }
+}
+
+/// `source` is the package's folder or its manifest, and `name` stands for it in messages.
+pub fn build(source: &Path, name: &str, tools: &Tools) -> Result<Built> {
+    let folder = if source.is_dir() { source } else { source.parent().unwrap_or(source) };
+    let toolchain = Toolchain::of_folder(folder)?;
+    let package = Package::read(folder, name, &toolchain)?;
+    let mut flags = Vec::new();
+    if package.own_target.is_none() {
+        flags.push(ALLOW_UNALIGNED.into());
+    }
+    flags.extend(package.rustflags.clone());
+    flags.extend(split_flags("--rustflags", tools.options.rustflags.as_deref())?);
+    let target = toolchain.target(package.own_target.as_deref().unwrap_or(HARD_FLOAT))?;
+    let build = Build { name, tools, package, rust: Compiler { toolchain, target, flags } };
+
+    // A `staticlib` that has needed our parts would be compiled in vain each time.
+    let has_needed_parts = build.cache().exists();
+    if build.package.is_staticlib
+        && !has_needed_parts
+        && let Some(built) = build.as_staticlib()?
+    {
+        return Ok(built);
+    }
+    let (built, is_complete) = build.as_rlib()?;
+    if build.package.is_staticlib && is_complete {
+        return Ok(build.as_staticlib()?.unwrap_or(built));
+    }
+    Ok(built)
 }

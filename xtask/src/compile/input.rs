@@ -1,22 +1,24 @@
 //! One of the user's files or packages, made ready for the linker.
 
 use super::{
-    BuildOptions,
-    c::{self, Compiler},
-    cargo, line_numbers, rust,
-    symbols::{self, Function},
+    BuildOptions, assembly, c, cargo, line_numbers, package, rust,
+    symbols::{Exports, Function, Role},
 };
-use crate::{files, process};
+use crate::files;
 use anyhow::Result;
 use baremeter_firmware::{
     bad,
-    protocol::{input::BadInput, transfer::MAX_TOTAL},
+    protocol::{input::BadInput, transfer::MAX_STATIC},
 };
-use std::path::{Path, PathBuf};
+use std::{
+    cell::OnceCell,
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 const MAX_SOURCE: u64 = 256 << 20;
 /// Debug information can make an object larger than any kernel.
-pub const MAX_OBJECT: u64 = 2 * MAX_TOTAL;
+pub const MAX_OBJECT: u64 = 2 * MAX_STATIC;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -31,7 +33,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn of(path: &Path) -> Option<Self> {
-        if path.ends_with(cargo::MANIFEST) || path.join(cargo::MANIFEST).is_file() {
+        if path.ends_with(package::MANIFEST) || path.join(package::MANIFEST).is_file() {
             return Some(Self::Package);
         }
         Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
@@ -65,13 +67,53 @@ impl Kind {
     }
 }
 
-/// What a file is compiled for.
-#[derive(Clone, Copy)]
-pub struct Role {
-    /// It does not come from `--link`.
-    pub is_kernel: bool,
-    /// Assembly has no line numbers otherwise.
+/// What all files of one command are compiled with.
+pub struct Tools<'a> {
+    pub options: &'a BuildOptions,
+    /// Assembly and Cargo's packages have no line numbers otherwise.
     pub needs_lines: bool,
+    c: OnceCell<c::Compiler>,
+}
+
+impl<'a> Tools<'a> {
+    pub fn new(options: &'a BuildOptions) -> Self {
+        Self { options, needs_lines: false, c: OnceCell::new() }
+    }
+
+    fn c(&self) -> Result<&c::Compiler> {
+        if let Some(compiler) = self.c.get() {
+            return Ok(compiler);
+        }
+        let compiler = c::Compiler::find(self.options.cflags.as_deref())?;
+        Ok(self.c.get_or_init(|| compiler))
+    }
+
+    fn assemble(&self, path: &Path, name: &str) -> Result<Built> {
+        let mut text = files::read_text(path, MAX_SOURCE)?;
+        let mut recipe = None;
+        if c::needs_preprocessing(path, &text, self.options.cflags.as_deref()) {
+            let preprocessed = self.c()?.preprocess(path)?;
+            text = preprocessed.0;
+            recipe = Some(preprocessed.1);
+        }
+        // A mistake is reported from the user's own text.
+        if self.needs_lines
+            && let Some(numbered) = line_numbers::add(&text, path)
+            && let Ok(file) = assembly::assemble(name, &numbered)
+        {
+            return Ok(Built { file, recipe, crates: Vec::new() });
+        }
+        Ok(Built { file: assembly::assemble(name, &text)?, recipe, crates: Vec::new() })
+    }
+}
+
+/// What a compiler has made of a file.
+pub struct Built {
+    /// An object or an archive.
+    pub file: PathBuf,
+    pub recipe: Option<String>,
+    /// In an archive of Rust, the crates whose functions are kernels.
+    pub crates: Vec<String>,
 }
 
 pub struct Compiled {
@@ -79,73 +121,79 @@ pub struct Compiled {
     pub name: String,
     pub source: PathBuf,
     pub kind: Kind,
-    /// An object or, for Rust and for an archive, an archive.
     pub file: PathBuf,
-    pub functions: Vec<Function>,
+    pub recipe: Option<String>,
+    pub exports: Exports,
 }
 
 impl Compiled {
-    pub fn new(
-        path: &Path,
-        kind: Kind,
-        source: PathBuf,
-        options: &BuildOptions,
-        Role { is_kernel, needs_lines }: Role,
-    ) -> Result<Self> {
+    pub fn new(path: &Path, kind: Kind, source: PathBuf, tools: &Tools) -> Result<Self> {
         let name = path.display().to_string();
-        let (folder, cflags) = (process::scratch()?, options.cflags.as_deref());
-        let text = || files::read_text(path, MAX_SOURCE);
-        // What to link, and where its own functions are listed if that is elsewhere.
-        let (file, listed_in) = match kind {
-            Kind::Object | Kind::Archive => (source.clone(), None),
-            Kind::C | Kind::Cpp => (Compiler::find(&folder)?.compile(path, kind, cflags, is_kernel)?, None),
-            Kind::Assembly => {
-                let mut text = text()?;
-                if c::needs_preprocessing(path, &text, cflags) {
-                    text = Compiler::find(&folder)?.preprocess(path, cflags)?;
-                }
-                // A mistake is reported from the user's own text.
-                let numbered = needs_lines.then(|| line_numbers::add(&text, path)).flatten();
-                let object = numbered.and_then(|numbered| rust::assemble(&folder, &name, &numbered).ok());
-                (object.map_or_else(|| rust::assemble(&folder, &name, &text), Ok)?, None)
+        let built = match kind {
+            Kind::Object | Kind::Archive => Built { file: source.clone(), recipe: None, crates: Vec::new() },
+            Kind::C | Kind::Cpp => {
+                let (file, recipe) = tools.c()?.compile(path, kind)?;
+                Built { file, recipe: Some(recipe), crates: Vec::new() }
             }
-            Kind::Rust | Kind::Package => {
-                let rust = rust::Compiler::new(&folder, &name, options.rustflags.as_deref())?;
-                let library = if kind == Kind::Rust {
-                    rust.compile(&source)?
-                } else {
-                    cargo::build(&rust, &source, options)?
-                };
-                (rust.make_static(&library)?, Some(library))
-            }
+            Kind::Assembly => tools.assemble(path, &name)?,
+            Kind::Rust => rust::compile(&source, &name, tools.options)?,
+            Kind::Package => cargo::build(&source, &name, tools)?,
         };
-        let functions = symbols::functions(&files::read(listed_in.as_ref().unwrap_or(&file), MAX_OBJECT)?);
-        Ok(Self { functions: functions.map_err(|why| bad!("{name}: {why}"))?, name, source, kind, file })
+        Self::from_built(built, name, source, kind)
     }
 
     pub fn from_assembly(name: &str, text: &str) -> Result<Self> {
-        let file = rust::assemble(&process::scratch()?, name, text)?;
-        let functions = symbols::functions(&files::read(&file, MAX_OBJECT)?)?;
-        Ok(Self { name: name.into(), source: file.clone(), kind: Kind::Assembly, file, functions })
+        let file = assembly::assemble(name, text)?;
+        let built = Built { file: file.clone(), recipe: None, crates: Vec::new() };
+        Self::from_built(built, name.into(), file, Kind::Assembly)
     }
 
-    /// The function that is `wanted`, or else all that look like kernels.
+    fn from_built(built: Built, name: String, source: PathBuf, kind: Kind) -> Result<Self> {
+        let Built { file, recipe, crates } = built;
+        let has_kernels =
+            |member: &str| crates.is_empty() || crates.iter().any(|name| rust::is_of_crate(member, name));
+        let exports = Exports::of(&files::read(&file, MAX_OBJECT)?, has_kernels)
+            .map_err(|why| bad!("{name}: {why}"))?;
+        Ok(Self { name, source, kind, file, recipe, exports })
+    }
+
+    pub fn is_assembly(&self) -> bool {
+        self.kind == Kind::Assembly
+    }
+
+    /// The functions that are `wanted`, or else all that look like kernels.
     pub fn kernels(&self, wanted: Option<&str>, setup: Option<&str>) -> Result<Vec<&Function>, BadInput> {
+        let functions = &self.exports.functions;
         let is_setup = |function: &Function| setup.is_some_and(|setup| function.is_called(setup));
         let is_chosen = |function: &&Function| match wanted {
             Some(wanted) => function.is_called(wanted),
-            None => !function.is_helper && !is_setup(function),
+            None => function.role == Role::Kernel && !is_setup(function),
         };
-        let chosen: Vec<_> = self.functions.iter().filter(is_chosen).collect();
-        let names = || self.functions.iter().map(|function| function.name.as_str());
-        match (wanted, &chosen[..], &self.functions[..]) {
+        let chosen: Vec<_> = functions.iter().filter(is_chosen).collect();
+        let names = || functions.iter().map(|function| function.name.as_str());
+        match (wanted, &chosen[..], &functions[..]) {
             (Some(wanted), [], [_, ..]) => {
                 Err(BadInput::unknown(&format!("global function in {}", self.name), wanted, names()))
             }
             // A `memcpy` on its own is there to be measured.
             (None, [], [only]) if !is_setup(only) => Ok(vec![only]),
             (_, [], _) => Err(bad!("{} has no kernel; {}", self.name, self.kind.how_to_export())),
+            (None, ..) => {
+                self.tell_of_helpers();
+                Ok(chosen)
+            }
             _ => Ok(chosen),
+        }
+    }
+
+    fn tell_of_helpers(&self) {
+        const MOST_SHOWN: usize = 5;
+        let helpers = self.exports.functions.iter().filter(|function| function.role == Role::Helper);
+        let names: BTreeSet<&str> = helpers.map(|function| function.name.as_str()).collect();
+        if !names.is_empty() {
+            let shown = names.iter().take(MOST_SHOWN).copied().collect::<Vec<_>>().join(", ");
+            let more = if names.len() > MOST_SHOWN { " and more" } else { "" };
+            tell!("note: not measured unless named as {}:FUNCTION: {shown}{more}", self.name);
         }
     }
 }

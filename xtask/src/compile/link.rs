@@ -1,24 +1,27 @@
-//! Links a kernel with its `--link` files, and with our support code if it turns out to need that.
+//! Links a kernel with its `--link` files and our runtime, and with the compiler's libraries if it needs those.
 
 use super::{
     c,
-    input::{Compiled, Kind, MAX_OBJECT},
+    input::{Compiled, MAX_OBJECT},
+    runtime,
+    script::{self, Entry},
+    symbols::Function,
     tool::Attempt,
     unit::{Layout, Loaded, Unit},
 };
 use crate::{files, process};
 use anyhow::{Context, Result};
-use baremeter_firmware::{bad, platform::layout::CODE};
+use baremeter_firmware::bad;
 use baremeter_setup::rust::{HARD_FLOAT, SOFT_FLOAT, Toolchain};
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-    rc::Rc,
-};
+use std::{cell::OnceCell, os::unix::fs::symlink, path::PathBuf, process::Command, rc::Rc};
 
 const DEFAULT_HEAP: u64 = 64 << 20;
 /// One link finds the sections, a second the sizes, and a third uses them.
 const MOST_LINKS: usize = 3;
+/// The files of a link, besides its inputs.
+const RUNTIME: &str = "runtime.o";
+const SCRIPT: &str = "kernel.ld";
+const OUTPUT: &str = "kernel.elf";
 
 #[derive(Clone, Copy, Default)]
 pub struct Wishes {
@@ -28,132 +31,132 @@ pub struct Wishes {
     pub keeps_debug_information: bool,
 }
 
-/// The libraries behind the user's files, which are found or built when a link first needs them.
-#[derive(Default)]
-pub struct Support(Option<Vec<PathBuf>>);
-
-impl Support {
-    fn get(&mut self, toolchain: Option<&Toolchain>) -> Result<&[PathBuf]> {
-        if self.0.is_none() {
-            let from_c = c::c_compiler()
-                .ok()
-                .map(|_| c::Compiler::find(&process::scratch()?)?.libraries())
-                .transpose()?;
-            // Rust's `compiler_builtins` stands in for what is missing of those.
-            let rust =
-                toolchain.and_then(|toolchain| toolchain.ready(HARD_FLOAT)).map(|target| target.libraries());
-            self.0 = Some([from_c, rust].into_iter().flatten().flatten().collect());
-        }
-        Ok(self.0.get_or_insert_default())
-    }
-}
-
-fn script(layout: &Layout, heap: u64) -> String {
-    let place = |sections: &[String]| {
-        sections.iter().map(|name| format!("\"{name}\" : {{ *(\"{name}\") }}\n")).collect::<String>()
-    };
-    let sections = include_str!("support/kernel.ld")
-        .replace("/* OTHER READ-ONLY SECTIONS */", &place(&layout.read_only))
-        .replace("/* OTHER WRITABLE SECTIONS */", &place(&layout.writable));
-    let Layout { least_data_address: data, thread_room, .. } = layout;
-    format!(
-        "CODE = {CODE:#x};\nDATA = {data:#x};\nTHREAD_ROOM = {thread_room};\nHEAP_SIZE = {heap};\n{sections}"
-    )
-}
-
-struct Linker<'a> {
+/// Links any functions of one set of files.
+pub struct Linker {
     program: PathBuf,
+    toolchain: Option<Toolchain>,
+    /// It runs here, where each input has a name that a script can hold.
     folder: PathBuf,
-    inputs: &'a [Rc<Compiled>],
-    keep: &'a [&'a str],
-    keeps_debug_information: bool,
+    inputs: Vec<(String, Rc<Compiled>)>,
+    wishes: Wishes,
+    libraries: OnceCell<Vec<PathBuf>>,
 }
 
-impl Linker<'_> {
-    fn attempt(&self, script: &str, libraries: &[PathBuf], output: &Path) -> Result<Attempt> {
+impl Linker {
+    /// The first input is the kernel's.
+    pub fn new(inputs: Vec<Rc<Compiled>>, wishes: Wishes) -> Result<Self> {
+        let toolchain = Toolchain::find().ok();
+        let program = toolchain
+            .as_ref()
+            .and_then(Toolchain::linker)
+            .or_else(|| which::which("ld.lld").ok())
+            .or_else(c::linker)
+            .context(
+                "linking a kernel needs a Rust toolchain, ld.lld or an AArch64 gcc; on Debian, install lld",
+            )?;
+        let folder = process::scratch()?;
+        let defined = inputs.iter().flat_map(|input| &input.exports.names).map(String::as_str).collect();
+        process::write_scratch(&folder, RUNTIME, runtime::without(&defined)?)?;
+        let mut named = Vec::new();
+        for (number, input) in inputs.into_iter().enumerate() {
+            let name = format!("baremeter-input-{number}.in");
+            symlink(&input.file, folder.join(&name))?;
+            named.push((name, input));
+        }
+        Ok(Self { program, toolchain, folder, inputs: named, wishes, libraries: OnceCell::new() })
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &Compiled> {
+        self.inputs.iter().map(|(_, input)| &**input)
+    }
+
+    /// Rust's `compiler_builtins` stands in for what the C compiler lacks, such as 128-bit division.
+    fn libraries(&self) -> &[PathBuf] {
+        self.libraries.get_or_init(|| {
+            let ready = |name| self.toolchain.as_ref()?.ready(name);
+            let is_assembly = self.inputs().all(Compiled::is_assembly);
+            let target = ready(HARD_FLOAT).or_else(|| ready(SOFT_FLOAT).filter(|_| is_assembly));
+            [c::libraries(), target.map(|target| target.libraries()).unwrap_or_default()].concat()
+        })
+    }
+
+    fn command(&self, keep: &[&str], libraries: &[PathBuf]) -> Command {
         let mut command = Command::new(&self.program);
+        command.current_dir(&self.folder);
         if self.program.ends_with("rust-lld") {
             command.args(["-flavor", "gnu"]);
         }
+        command.args(["-static", "--gc-sections", "--fix-cortex-a53-843419", "--entry=0", "-znorelro"]);
         // Sizes are judged afterwards, with a better message.
-        command.args([
-            "-static",
-            "--gc-sections",
-            "--no-check-sections",
-            "--fix-cortex-a53-843419",
-            "--entry=0",
-            "-znorelro",
-        ]);
-        command.args((!self.keeps_debug_information).then_some("--strip-debug"));
-        // Each archive of Rust has a copy of our runtime.
-        command.args(
-            (self.inputs.iter().filter(|input| input.kind.is_rust()).count() > 1)
-                .then_some("--allow-multiple-definition"),
-        );
-        command
-            .arg("-T")
-            .arg(process::write_scratch(&self.folder, "kernel.ld", script)?)
-            .arg("-o")
-            .arg(output);
-        command.args(self.keep.iter().map(|function| format!("--undefined={function}")));
-        // The first definition that an archive offers is taken, so the user's come before Rust's and ours.
-        let (rust, others): (Vec<_>, Vec<_>) = self.inputs.iter().partition(|input| input.kind.is_rust());
-        command
-            .arg("--start-group")
-            .args(others.iter().chain(&rust).map(|input| &input.file))
-            .arg("--end-group");
-        let mut attempt = Attempt::of(command.arg("--start-group").args(libraries).arg("--end-group"))?;
-        for input in self.inputs {
-            attempt.messages = attempt.messages.replace(&*input.file.to_string_lossy(), &input.name);
+        command.arg("--no-check-sections");
+        if !self.wishes.keeps_debug_information {
+            command.arg("--strip-debug");
         }
-        if ["undefined symbol", "undefined reference", "undefined hidden"]
-            .iter()
-            .any(|sign| attempt.messages.contains(sign))
-        {
-            attempt.messages += "Add the file that defines it with --link.\n";
+        let (rust, others): (Vec<_>, Vec<_>) =
+            self.inputs.iter().partition(|(_, input)| input.kind.is_rust());
+        // Each archive of Rust has a panic handler.
+        if rust.len() > 1 {
+            command.arg("--allow-multiple-definition");
         }
-        Ok(attempt)
+        command.args(["-T", SCRIPT, "-o", OUTPUT]);
+        command.args(keep.iter().map(|function| format!("--undefined={function}")));
+        // The first definition that an archive offers is taken, and Rust's have a `memcpy` of their own.
+        command.arg("--start-group").arg(RUNTIME).args(others.iter().chain(&rust).map(|(name, _)| name));
+        command.arg("--end-group").arg("--start-group").args(libraries).arg("--end-group");
+        command
     }
-}
 
-/// The unit with the functions in `keep`, and whatever they use. The first input is the kernel's.
-pub fn link(
-    inputs: &[Rc<Compiled>],
-    keep: &[&str],
-    Wishes { heap, is_threaded, keeps_debug_information }: Wishes,
-    support: &mut Support,
-) -> Result<Unit> {
-    let (toolchain, name, heap) = (Toolchain::find().ok(), &inputs[0].name, heap.unwrap_or(DEFAULT_HEAP));
-    let program = toolchain
-        .as_ref()
-        .and_then(Toolchain::linker)
-        .or_else(|| which::which("ld.lld").ok())
-        .or_else(c::linker);
-    let program = program.context(
-        "linking a kernel needs a Rust toolchain, ld.lld or an AArch64 gcc; on Debian, install lld",
-    )?;
-    let linker = Linker { program, folder: process::scratch()?, inputs, keep, keeps_debug_information };
-    // Assembly needs no C compiler, so on its own it gets `memcpy` and the like from Rust.
-    let is_assembly = inputs.iter().all(|input| input.kind == Kind::Assembly);
-    let for_assembly =
-        toolchain.as_ref().filter(|_| is_assembly).and_then(|toolchain| toolchain.ready(SOFT_FLOAT));
-    let mut libraries = for_assembly.map(|target| target.libraries()).unwrap_or_default();
-    let (mut layout, output) =
-        (Layout { is_threaded, ..Layout::default() }, linker.folder.join("kernel.elf"));
-    for _ in 0..MOST_LINKS {
-        let script = script(&layout, heap);
-        let mut attempt = linker.attempt(&script, &libraries, &output)?;
-        if !attempt.succeeded {
-            libraries.extend_from_slice(support.get(toolchain.as_ref())?);
-            attempt = linker.attempt(&script, &libraries, &output)?;
+    /// Makes the linker's messages speak of the user's files, and adds a cure.
+    fn explain(&self, mut attempt: Attempt) -> Attempt {
+        for (name, input) in &self.inputs {
+            attempt.messages = attempt.messages.replace(name, &input.name);
         }
-        attempt.accept(name)?;
-        match Unit::load(&files::read(&output, MAX_OBJECT)?, heap, &layout)
-            .map_err(|why| bad!("{name} {why}"))?
-        {
-            Loaded::Unit(unit) => return Ok(*unit),
-            Loaded::LinkAgain(better) => layout = better,
+        let signs = ["undefined symbol", "undefined reference", "undefined hidden"];
+        if signs.iter().any(|sign| attempt.messages.contains(sign)) {
+            attempt.messages += "Add the file that defines it with --link.\n";
+            if attempt.messages.contains("(.data") {
+                attempt.messages += "If only an unused variable needs it, add --cflags -fdata-sections.\n";
+            }
         }
+        attempt
     }
-    Err(bad!("{name} has a section that the linker does not put where we ask").into())
+
+    fn entry<'a>(&'a self, function: &'a Function) -> Option<Entry<'a>> {
+        let is_own = |input: &Compiled| input.exports.functions.iter().any(|own| std::ptr::eq(own, function));
+        self.inputs.iter().find(|(_, input)| is_own(input)).map(|(file, _)| Entry { file, function })
+    }
+
+    /// The unit with these `kernels` of the inputs, the `other` functions, and whatever they use.
+    pub fn link(&self, kernels: &[&Function], other: &[&str]) -> Result<Unit> {
+        let name = &self.inputs[0].1.name;
+        let heap = self.wishes.heap.unwrap_or(DEFAULT_HEAP);
+        let entries: Vec<Entry> = kernels.iter().filter_map(|kernel| self.entry(kernel)).collect();
+        let keep: Vec<&str> =
+            kernels.iter().map(|kernel| kernel.symbol.as_str()).chain(other.iter().copied()).collect();
+        let mut layout = Layout { is_threaded: self.wishes.is_threaded, ..Layout::default() };
+        // Without the libraries if it can be, since code that is not reached would bring in their constructors.
+        let mut libraries: &[PathBuf] = &[];
+        for _ in 0..MOST_LINKS {
+            process::write_scratch(&self.folder, SCRIPT, script::write(&entries, &layout, heap))?;
+            let mut attempt = Attempt::of(&mut self.command(&keep, libraries))?;
+            if !attempt.succeeded && libraries.is_empty() {
+                libraries = self.libraries();
+                attempt = Attempt::of(&mut self.command(&keep, libraries))?;
+            }
+            self.explain(attempt).accept(name)?;
+            let elf = files::read(&self.folder.join(OUTPUT), MAX_OBJECT)?;
+            match Unit::load(&elf, heap, &layout).map_err(|why| bad!("{name} {why}"))? {
+                Loaded::Unit(mut unit) => {
+                    unit.recipe =
+                        super::recipe::join(self.inputs().filter_map(|input| input.recipe.as_deref()));
+                    if self.wishes.keeps_debug_information {
+                        unit.elf = elf;
+                    }
+                    return Ok(*unit);
+                }
+                Loaded::LinkAgain(better) => layout = better,
+            }
+        }
+        Err(bad!("{name} has a section that the linker does not put where we ask").into())
+    }
 }

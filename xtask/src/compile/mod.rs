@@ -1,40 +1,59 @@
 //! Turns what the user named (a built-in, a file, a function or a snippet) into kernels to run.
 //!
-//! Each `input` is compiled by `c`, `rust` or `cargo`. `link` joins it with the `--link` files and
-//! our `support` code, and `unit` reads the result into what the firmware takes.
+//! Each `input` is built by `assembly`, `c`, `rust` or `cargo`. `link` joins a kernel with what it reaches
+//! of its file, of the `--link` files and of the `runtime`, and `unit` reads the result into what the firmware takes.
 
+mod assembly;
 mod c;
 mod cargo;
 mod input;
 mod line_numbers;
 mod link;
+mod names;
+mod package;
+mod recipe;
+mod runtime;
 mod rust;
+mod script;
 mod snippet;
 mod start_up;
 pub mod symbols;
 mod tool;
 mod unit;
 
+use crate::report::progress;
 use anyhow::Result;
 use baremeter_firmware::{
     bad,
     kernels::Kernel,
     protocol::{
-        input::{BadInput, size},
+        input::{BadInput, Size, size},
         plan::Plan,
-        request::{MAX_NAME, Program, Request, is_name_char},
+        request::{Program, Request},
+        transfer::MAX_HEAP,
     },
 };
 pub use c::c_compiler;
-use input::{Compiled, Kind, Role};
+use input::{Compiled, Kind, Tools};
+use link::Linker;
 pub use snippet::{MAX_UNROLL, Snippet};
 use std::{
-    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     rc::Rc,
 };
 use symbols::Function;
 pub use unit::Unit;
+
+/// The allocator keeps some of the heap for itself.
+const LEAST_HEAP: u64 = 4 << 10;
+
+fn heap_size(text: &str) -> Result<u64, BadInput> {
+    let bytes = size(text)?;
+    match (LEAST_HEAP..=MAX_HEAP).contains(&bytes) {
+        true => Ok(bytes),
+        false => Err(bad!("a heap has from {} to {}", Size(LEAST_HEAP), Size(MAX_HEAP))),
+    }
+}
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Your own code")]
@@ -58,7 +77,7 @@ pub struct BuildOptions {
     #[arg(long)]
     no_default_features: bool,
     /// The heap, for code that allocates [default: 64M]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = heap_size)]
     heap: Option<u64>,
 }
 
@@ -82,193 +101,204 @@ pub fn file_and_function(word: &str) -> Option<(&Path, Option<&str>)> {
     })
 }
 
-/// A name that can go into commands and logs, with room for `suffix`.
-fn label(text: &str, suffix: &str) -> String {
-    let characters = text.chars().map(|c| if is_name_char(c) { c } else { '_' });
-    characters.take(MAX_NAME - suffix.len()).chain(suffix.chars()).collect()
+/// A unit, and what each of its programs needs before it is called.
+pub struct Linked {
+    pub unit: Unit,
+    /// The set-up's name and offset.
+    setup: Option<(String, u32)>,
 }
 
-/// The function's own name if no other kernel has it, since expectations go by name. Otherwise its
-/// file's stem goes before it, then its folder's name too, and as a last resort a number follows.
-fn unique_name(taken: &mut HashSet<String>, path: &Path, function: &str) -> String {
-    let [stem, folder] = [path.file_stem(), path.parent().and_then(Path::file_name)]
-        .map(|part| part.map(|part| part.to_string_lossy()));
-    let with_file = format!("{}:{function}", stem.unwrap_or_default());
-    let with_folder = folder.map(|folder| format!("{folder}.{with_file}"));
-    let plain = [function, &with_file].into_iter().chain(with_folder.as_deref()).map(|name| label(name, ""));
-    let mut names = plain.chain((2..).map(|number| label(&with_file, &format!(".{number}"))));
-    names.find(|name| taken.insert(name.clone())).expect("the numbers never end")
+impl Linked {
+    fn plan(&self, program: Program) -> Plan {
+        let mut plan = Plan::from(Request::new(program));
+        plan.setup = self.setup.clone();
+        plan.constructors = self.unit.constructors;
+        plan.has_clock = self.unit.has_clock;
+        plan
+    }
+}
+
+/// A word of the command line that names a file, and that file compiled.
+struct Source<'w> {
+    path: &'w Path,
+    wanted: Option<&'w str>,
+    input: Rc<Compiled>,
+}
+
+/// One of the user's kernels.
+struct Chosen<'s> {
+    /// Among the words that name files.
+    source: usize,
+    function: &'s Function,
+    name: String,
 }
 
 /// Builds the kernels of one command, compiling each file once.
 pub struct Builder<'a> {
-    options: &'a BuildOptions,
+    tools: Tools<'a>,
     compiled: Vec<Rc<Compiled>>,
-    support: link::Support,
     wishes: link::Wishes,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(options: &'a BuildOptions) -> Self {
         let wishes = link::Wishes { heap: options.heap, ..Default::default() };
-        Self { options, compiled: Vec::new(), support: link::Support::default(), wishes }
+        Self { tools: Tools::new(options), compiled: Vec::new(), wishes }
     }
 
-    /// Each unit's `elf` will have it. C and Rust are always compiled with it, so the code is the same either way.
+    /// Each unit will have its `elf`, with line numbers.
     pub fn keeping_debug_information(mut self) -> Self {
         self.wishes.keeps_debug_information = true;
+        self.tools.needs_lines = true;
         self
     }
 
-    fn compile(&mut self, path: &Path, is_kernel: bool) -> Result<Rc<Compiled>> {
+    fn compile(&mut self, path: &Path) -> Result<Rc<Compiled>> {
         let kind = Kind::require(path)?;
         let real = path.canonicalize().map_err(crate::files::cannot_read(path))?;
-        if !self.compiled.iter().any(|known| known.source == real) {
-            let role = Role { is_kernel, needs_lines: self.wishes.keeps_debug_information };
-            self.compiled.push(Rc::new(Compiled::new(path, kind, real.clone(), self.options, role)?));
+        if let Some(known) = self.compiled.iter().find(|known| known.source == real) {
+            return Ok(known.clone());
         }
-        Ok(self.compiled.iter().find(|known| known.source == real).expect("it has just been added").clone())
+        let compiled = Rc::new(Compiled::new(path, kind, real, &self.tools)?);
+        self.compiled.push(compiled.clone());
+        Ok(compiled)
     }
 
-    /// `firsts` and the `--link` files, each once.
-    fn with_linked(&mut self, firsts: Vec<Rc<Compiled>>) -> Result<Vec<Rc<Compiled>>> {
+    /// For `firsts` and the `--link` files, each once.
+    fn linker(&mut self, mut firsts: Vec<Rc<Compiled>>) -> Result<Linker> {
+        for path in &self.tools.options.link {
+            firsts.push(self.compile(path)?);
+        }
         let mut inputs: Vec<Rc<Compiled>> = Vec::new();
-        let linked: Vec<_> =
-            self.options.link.iter().map(|path| self.compile(path, false)).collect::<Result<_>>()?;
-        for input in firsts.into_iter().chain(linked) {
+        for input in firsts {
             if !inputs.iter().any(|known| Rc::ptr_eq(known, &input)) {
                 inputs.push(input);
             }
         }
-        Ok(inputs)
+        Linker::new(inputs, self.wishes)
     }
 
-    fn find_setup(&self, inputs: &[Rc<Compiled>]) -> Result<Option<Function>, BadInput> {
-        let Some(wanted) = &self.options.setup else { return Ok(None) };
-        let functions = || inputs.iter().flat_map(|input| &input.functions);
-        let unknown = || {
-            BadInput::unknown(
-                &format!("set-up function for {}", inputs[0].name),
-                wanted,
-                functions().map(|known| known.name.as_str()),
-            )
+    fn find_setup<'l>(&self, linker: &'l Linker) -> Result<Option<&'l Function>, BadInput> {
+        let Some(wanted) = &self.tools.options.setup else { return Ok(None) };
+        let functions = || linker.inputs().flat_map(|input| &input.exports.functions);
+        let Some(first) = functions().find(|function| function.is_called(wanted)) else {
+            let file = linker.inputs().next().map(|input| input.name.as_str()).unwrap_or_default();
+            let known = functions().map(|known| known.name.as_str());
+            return Err(BadInput::unknown(&format!("set-up function for {file}"), wanted, known));
         };
-        functions().find(|function| function.is_called(wanted)).cloned().map(Some).ok_or_else(unknown)
+        let overloads: Vec<String> = functions()
+            .filter(|function| function.is_overloaded && function.is_called(wanted))
+            .map(Function::label)
+            .collect();
+        if overloads.len() > 1 {
+            return Err(bad!("--setup {wanted} could be any of {}", overloads.join(", ")));
+        }
+        Ok(Some(first))
     }
 
-    /// Links `inputs` for these functions. Also returns how to plan a program of the unit.
-    fn link(
-        &mut self,
-        inputs: Vec<Rc<Compiled>>,
-        symbols: &[&str],
-    ) -> Result<(Unit, impl Fn(Program) -> Plan + use<>)> {
-        let inputs = self.with_linked(inputs)?;
-        let setup = self.find_setup(&inputs)?;
-        let keep: Vec<&str> =
-            symbols.iter().copied().chain(setup.as_ref().map(|setup| setup.symbol.as_str())).collect();
-        let unit = link::link(&inputs, &keep, self.wishes, &mut self.support)?;
-        let setup = setup
-            .map(|setup| Ok::<_, BadInput>((label(&setup.name, ""), unit.function(&setup.symbol)?)))
-            .transpose()?;
-        let constructors = unit.constructors;
-        let has_clock = unit.has_clock;
-        let plan = move |program| {
-            let mut plan = Plan::from(Request::new(program));
-            (plan.setup, plan.constructors) = (setup.clone(), constructors);
-            plan.has_clock = has_clock;
-            plan
+    /// One unit for these `kernels`, which get places of their own, and the `other` functions.
+    fn link(&self, linker: &Linker, kernels: &[&Function], other: &[&str]) -> Result<Linked> {
+        let Some(setup) = self.find_setup(linker)? else {
+            return Ok(Linked { unit: linker.link(kernels, other)?, setup: None });
         };
-        Ok((unit, plan))
+        let unit = linker.link(kernels, &[other, &[&setup.symbol]].concat())?;
+        let setup = (names::label(&setup.label(), ""), unit.function(&setup.symbol)?);
+        Ok(Linked { unit, setup: Some(setup) })
     }
 
-    /// The kernels that the words name, in order. Each word has a unit of its own.
+    /// A job for each of these kernels, all in one unit.
+    fn in_one_unit(&self, linker: &Linker, kernels: &[Chosen]) -> Result<Vec<Job>> {
+        let functions: Vec<&Function> = kernels.iter().map(|kernel| kernel.function).collect();
+        let linked = self.link(linker, &functions, &[])?;
+        let mut plans = Vec::new();
+        for kernel in kernels {
+            let entry = linked.unit.function(&kernel.function.symbol)?;
+            plans.push(linked.plan(Program::Uploaded {
+                name: kernel.name.clone(),
+                entry,
+                baseline: 0,
+                copies: 1,
+            }));
+        }
+        let unit = Rc::new(linked.unit);
+        Ok(plans.into_iter().map(|plan| Job { plan, unit: Some(unit.clone()) }).collect())
+    }
+
+    fn choose<'s>(&self, sources: &'s [Source], built_ins: &[&str]) -> Result<Vec<Chosen<'s>>> {
+        let mut chosen = Vec::new();
+        for (index, source) in sources.iter().enumerate() {
+            for function in source.input.kernels(source.wanted, self.tools.options.setup.as_deref())? {
+                chosen.push(Chosen { source: index, function, name: String::new() });
+            }
+        }
+        let named: Vec<_> =
+            chosen.iter().map(|kernel| (sources[kernel.source].path, kernel.function)).collect();
+        for (kernel, name) in chosen.iter_mut().zip(names::distinct(&named, built_ins)) {
+            kernel.name = name;
+        }
+        Ok(chosen)
+    }
+
+    /// A job for each of the `chosen`, in order.
+    fn link_all(&mut self, sources: &[Source], chosen: &[Chosen]) -> Result<Vec<Job>> {
+        if self.wishes.is_threaded && !sources.is_empty() {
+            let linker = self.linker(sources.iter().map(|source| source.input.clone()).collect())?;
+            return self.in_one_unit(&linker, chosen);
+        }
+        let bar = progress("Linking", chosen.len());
+        let mut jobs = Vec::new();
+        for of_one_word in chosen.chunk_by(|one, next| one.source == next.source) {
+            let linker = self.linker(vec![sources[of_one_word[0].source].input.clone()])?;
+            for kernel in of_one_word.chunks(1) {
+                jobs.extend(self.in_one_unit(&linker, kernel)?);
+                bar.inc(1);
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// The kernels that the words name, in order. Each has a unit of its own, which holds only what it reaches.
     pub fn kernels(&mut self, words: &[String]) -> Result<Vec<Job>> {
-        self.in_units(words, 1)
+        let mut sources = Vec::new();
+        let mut built_ins = Vec::new();
+        for word in words {
+            match file_and_function(word) {
+                Some((path, wanted)) => sources.push(Source { path, wanted, input: self.compile(path)? }),
+                None => built_ins.push(Kernel::named(word)?.name),
+            }
+        }
+        let options = self.tools.options;
+        if sources.is_empty() && (options.setup.is_some() || !options.link.is_empty()) {
+            return Err(bad!("--setup and --link are for your own kernels, and none is named").into());
+        }
+        let chosen = self.choose(&sources, &built_ins)?;
+        let mut own = self.link_all(&sources, &chosen)?.into_iter();
+        let mut counts = chosen.chunk_by(|one, next| one.source == next.source).map(<[_]>::len);
+        let mut jobs = Vec::new();
+        for word in words {
+            match file_and_function(word) {
+                Some(_) => jobs.extend(own.by_ref().take(counts.next().unwrap_or(0))),
+                None => jobs.push(Job {
+                    plan: Request::new(Program::BuiltIn(Kernel::named(word)?)).into(),
+                    unit: None,
+                }),
+            }
+        }
+        Ok(jobs)
     }
 
     /// The same for cores that run at once. They get one unit, so that they share its variables.
     pub fn kernels_in_one_unit(&mut self, words: &[String]) -> Result<Vec<Job>> {
         self.wishes.is_threaded = true;
-        self.in_units(words, words.len())
-    }
-
-    /// The kernels of these words, with their files linked into one unit.
-    fn in_a_unit(&mut self, words: &[String], taken: &mut HashSet<String>) -> Result<Vec<Job>> {
-        let (mut inputs, mut functions) = (Vec::new(), Vec::new());
-        for (path, wanted) in words.iter().filter_map(|word| file_and_function(word)) {
-            let input = self.compile(path, true)?;
-            functions.push(
-                input
-                    .kernels(wanted, self.options.setup.as_deref())?
-                    .into_iter()
-                    .cloned()
-                    .collect::<Vec<Function>>(),
-            );
-            inputs.push(input);
-        }
-        let symbols: Vec<&str> =
-            functions.iter().flatten().map(|function| function.symbol.as_str()).collect();
-        let linked = (!inputs.is_empty()).then(|| self.link(inputs, &symbols)).transpose()?;
-        let linked = linked.map(|(unit, plan)| (Rc::new(unit), plan));
-        let (mut jobs, mut names, mut functions) = (Vec::new(), HashMap::new(), functions.iter());
-        for word in words {
-            let Some(((path, _), (unit, plan))) = file_and_function(word).zip(linked.as_ref()) else {
-                jobs.push(Job {
-                    plan: Request::new(Program::BuiltIn(Kernel::named(word)?)).into(),
-                    unit: None,
-                });
-                continue;
-            };
-            let own = functions.next().into_iter().flatten();
-            let entries = own.map(|function| Ok((unit.function(&function.symbol)?, function)));
-            let mut entries: Vec<_> = entries.collect::<Result<_, BadInput>>()?;
-            entries.sort_by_key(|entry| entry.0);
-            for (entry, function) in entries {
-                let name =
-                    names.entry(&function.symbol).or_insert_with(|| unique_name(taken, path, &function.name));
-                let program = Program::Uploaded { name: name.clone(), entry, baseline: 0, copies: 1 };
-                jobs.push(Job { plan: plan(program), unit: Some(unit.clone()) });
-            }
-        }
-        Ok(jobs)
-    }
-
-    fn in_units(&mut self, words: &[String], words_in_a_unit: usize) -> Result<Vec<Job>> {
-        let mut taken = words.iter().filter_map(|word| Some(Kernel::find(word)?.name.into())).collect();
-        let mut jobs = Vec::new();
-        for words in words.chunks(words_in_a_unit) {
-            jobs.extend(self.in_a_unit(words, &mut taken)?);
-        }
-        if (self.options.setup.is_some() || !self.options.link.is_empty())
-            && jobs.iter().all(|job| job.unit.is_none())
-        {
-            return Err(bad!("--setup and --link are for your own kernels, and none is named").into());
-        }
-        Ok(jobs)
+        self.kernels(words)
     }
 
     /// Assembly text as a unit, with all of its global functions. `name` stands for it in messages.
-    pub fn assembly(&mut self, name: &str, text: &str) -> Result<(Unit, impl Fn(Program) -> Plan + use<>)> {
+    pub fn assembly(&mut self, name: &str, text: &str) -> Result<Linked> {
         let input = Rc::new(Compiled::from_assembly(name, text)?);
-        self.link(
-            vec![input.clone()],
-            &input.functions.iter().map(|function| function.symbol.as_str()).collect::<Vec<_>>(),
-        )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_two_kernels_get_one_name() {
-        let (mut taken, long) = (HashSet::new(), "f".repeat(MAX_NAME));
-        let names =
-            ["a/k.c", "b/k.c", "c/k.c", "c/k.c"].map(|path| unique_name(&mut taken, path.as_ref(), "f"));
-        assert_eq!(names, ["f", "k:f", "c.k:f", "k:f.2"]);
-        let names: HashSet<_> =
-            (0..5).map(|end| unique_name(&mut taken, "k.c".as_ref(), &format!("{long}{end}"))).collect();
-        assert!(names.len() == 5 && names.iter().all(|name| name.len() == MAX_NAME));
+        let linker = self.linker(vec![input.clone()])?;
+        let symbols: Vec<&str> =
+            input.exports.functions.iter().map(|function| function.symbol.as_str()).collect();
+        self.link(&linker, &[], &symbols)
     }
 }

@@ -1,119 +1,148 @@
-//! Compiles Rust, and assembles with the assembler that is inside `rustc`.
+//! Compiles a file of Rust, and makes an archive of any `.rlib`.
 
 use super::{
-    line_numbers,
-    tool::{self, Attempt, split_flags},
+    BuildOptions,
+    input::Built,
+    recipe,
+    tool::{Attempt, split_flags},
 };
-use crate::process::write_scratch;
+use crate::process::{self, write_scratch};
 use anyhow::Result;
-use baremeter_setup::rust::{HARD_FLOAT, SOFT_FLOAT, Target, Toolchain, rustc};
+use baremeter_setup::rust::{HARD_FLOAT, Target, Toolchain};
 use std::{
     path::{Path, PathBuf},
     process::Command,
 };
 
-/// The assembler accepts what any modelled core has; the core that runs it has the last word.
-const EXTENSIONS: &str = ".arch armv9.2-a+fp+simd+fp16+crypto+sha3+sm4+sve2+sve2-bitperm+memtag+rng";
-/// Each part of `support/runtime.rs` that the user's code may have itself, and how `rustc` says so.
-const REPLACEABLE: [(&str, &str); 2] =
-    [("our_panic_handler", "duplicate lang item"), ("our_allocator", "conflicts with global allocator")];
+/// The bare-metal target assumes that the MMU may be off, and so loads a word byte by byte unless it is
+/// known to be aligned. Kernels run on Normal memory, as programs under an operating system do.
+pub const ALLOW_UNALIGNED: &str = "-Ctarget-feature=-strict-align";
+/// The crate that `support/runtime.rs` becomes. LTO puts all code in its objects.
+pub const WRAPPER: &str = "baremeter_wrapper";
+pub const WRAPPER_SOURCE: &str = include_str!("support/runtime.rs");
 
-fn command(target: &Target, root: &Path, output: &Path) -> Command {
-    let mut command = rustc();
-    command.args([
-        "--edition=2021",
-        "-Copt-level=3",
-        "-Ccodegen-units=1",
-        "-Aunused-attributes",
-        "--target",
-        target.name,
-    ]);
-    command.arg(target.flag()).arg(root).arg("-o").arg(output);
-    command
+/// A part of `support/runtime.rs`, and what `rustc` says if a crate has none or has two.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Part {
+    cfg: &'static str,
+    if_missing: &'static str,
+    if_doubled: &'static str,
 }
 
-/// Returns the object file. `name` stands for the text in messages.
-pub fn assemble(folder: &Path, name: &str, text: &str) -> Result<PathBuf> {
-    let (target, object) = (Toolchain::find()?.target(SOFT_FLOAT)?, folder.join("input.o"));
-    // Included by the assembler, so that its messages have the user's own lines and columns.
-    let path = write_scratch(folder, "input.s", format!("{text}\n"))?;
-    let include = format!("{EXTENSIONS}\n.text\n.include {:?}", path.to_string_lossy());
-    let root = write_scratch(
-        folder,
-        "root.rs",
-        format!("#![no_std]\ncore::arch::global_asm!({include:?}, options(raw));\n"),
-    )?;
-    let mut attempt = Attempt::of(command(&target, &root, &object).args(["--crate-type=lib", "--emit=obj"]))?;
-    attempt.messages = attempt.messages.lines().map(|line| in_the_source(line, text) + "\n").collect();
-    attempt.accept(name).map(|_| object)
+const PARTS: [Part; 2] = [
+    Part {
+        cfg: "our_panic_handler",
+        if_missing: "`#[panic_handler]` function required",
+        if_doubled: "duplicate lang item",
+    },
+    Part {
+        cfg: "our_allocator",
+        if_missing: "no global memory allocator found",
+        if_doubled: "conflicts with global allocator",
+    },
+];
+
+/// Whether these messages are about something that [`Compiler::make_static`] would add.
+pub fn lacks_a_part(messages: &str) -> bool {
+    PARTS.iter().any(|part| messages.contains(part.if_missing))
 }
 
-/// A line of a message, with any place in preprocessed `text` changed to the place that it came from.
-fn in_the_source(message: &str, text: &str) -> String {
-    let traced = || {
-        let (arrow, place) = message.split_once("--> <inline asm>:")?;
-        let (line, column) = place.split_once(':')?;
-        let above: Vec<&str> = text.lines().take(line.parse::<usize>().ok()?.checked_sub(1)?).collect();
-        above.iter().rev().enumerate().find_map(|(distance, line)| {
-            let (number, file) = line_numbers::marker(line)?;
-            let line = number.checked_add(distance)?;
-            Some(format!("{arrow}--> {}:{line}:{column}", file.trim_start_matches("./")))
-        })
-    };
-    traced().unwrap_or_else(|| message.into())
+/// Whether this diagnostic is the warning that [`ALLOW_UNALIGNED`] brings, or only counts the others.
+pub fn is_noise(diagnostic: &str) -> bool {
+    let first = diagnostic.lines().next().unwrap_or_default();
+    first.starts_with("warning") && (first.contains("`strict-align`") || first.ends_with(" emitted"))
 }
 
-pub struct Compiler<'a> {
-    pub folder: &'a Path,
-    /// What is being built, for messages.
-    pub name: &'a str,
+/// An archive's member starts with its crate's name, or with the archive's and then that.
+pub fn is_of_crate(member: &str, name: &str) -> bool {
+    member.split(['.', '-']).take(3).any(|part| part == name)
+}
+
+#[derive(Clone)]
+pub struct Compiler {
+    pub toolchain: Toolchain,
     pub target: Target,
     pub flags: Vec<String>,
 }
 
-impl<'a> Compiler<'a> {
-    pub fn new(folder: &'a Path, name: &'a str, rustflags: Option<&str>) -> Result<Self> {
-        Ok(Self {
-            folder,
-            name,
-            flags: [vec!["-Cdebuginfo=limited".into()], split_flags("--rustflags", rustflags)?].concat(),
-            target: Toolchain::find()?.target(HARD_FLOAT)?,
-        })
+impl Compiler {
+    fn command(&self, root: &Path, output: &Path) -> Command {
+        let mut command = self.toolchain.rustc();
+        command.args(["--target", &self.target.name]);
+        if !self.flags.iter().any(|flag| flag.starts_with("--edition")) {
+            command.arg("--edition=2021");
+        }
+        command.arg(self.target.flag()).args(&self.flags).arg(root).arg("-o").arg(output);
+        command
     }
 
-    /// Makes an `.rlib` of one file, which is a module of it.
-    pub fn compile(&self, source: &Path) -> Result<PathBuf> {
-        let root = format!(
-            "#![no_std]\nextern crate alloc;\n#[path = {:?}]\nmod kernel;\n",
-            source.to_string_lossy()
-        );
-        let (root, library) =
-            (write_scratch(self.folder, "root.rs", root)?, self.folder.join("libkernel.rlib"));
-        let mut command = command(&self.target, &root, &library);
-        tool::run(command.args(["--crate-type=rlib", "--crate-name=kernel"]).args(&self.flags), self.name)
-            .map(|_| library)
+    fn attempt(command: &mut Command) -> Result<Attempt> {
+        let mut attempt = Attempt::of(command)?;
+        attempt.messages =
+            attempt.messages.split_inclusive("\n\n").filter(|message| !is_noise(message)).collect();
+        Ok(attempt)
     }
 
-    /// Makes an archive of an `.rlib`, those beside it that it depends on, `core`, and our runtime.
-    pub fn make_static(&self, library: &Path) -> Result<PathBuf> {
-        let root = write_scratch(self.folder, "runtime.rs", include_str!("support/runtime.rs"))?;
-        let (archive, mut ours) = (self.folder.join("libinput.a"), REPLACEABLE.to_vec());
-        let beside = library.parent().unwrap_or(library);
+    /// Such as `rustc 1.95.0 --target aarch64-unknown-none`, and then the `flags`.
+    pub fn recipe(&self, flags: &[String]) -> Result<String> {
+        let release: Vec<String> = self.toolchain.version()?.split(' ').take(2).map(String::from).collect();
+        Ok(recipe::describe(&format!("{} --target {}", release.join(" "), self.target.name), flags))
+    }
+
+    /// Makes an archive of an `.rlib`, what it depends on in these `folders`, `core`, and the parts of
+    /// `support/runtime.rs` that it lacks. It starts with `parts` as a guess, and leaves there what it took.
+    pub fn make_static(
+        &self,
+        name: &str,
+        library: &Path,
+        folders: &[PathBuf],
+        parts: &mut Vec<Part>,
+    ) -> Result<PathBuf> {
+        let folder = process::scratch()?;
+        let root = write_scratch(&folder, "runtime.rs", WRAPPER_SOURCE)?;
+        let archive = folder.join("libinput.a");
+        let mut settled = Vec::new();
         loop {
-            let mut command = command(&self.target, &root, &archive);
-            command
-                .args(["--crate-type=staticlib", "--crate-name=baremeter_runtime", "-Awarnings"])
-                .args(&self.flags)
-                .arg("-Cdebuginfo=none");
+            let mut command = self.command(&root, &archive);
+            command.args(["--crate-type=staticlib", "--cap-lints=allow", "--crate-name", WRAPPER]);
             command.arg("--extern").arg(format!("user={}", library.display()));
-            // Procedural macros are built for the host, beside the target's folder.
-            let for_host = self.folder.join("target/release/deps");
-            command.args([beside, &for_host].map(|folder| format!("-Ldependency={}", folder.display())));
-            let attempt = Attempt::of(command.args(ours.iter().map(|part| format!("--cfg={}", part.0))))?;
-            if attempt.succeeded || ours.extract_if(.., |part| attempt.messages.contains(part.1)).count() == 0
-            {
-                return attempt.accept(self.name).map(|_| archive);
+            command.args(folders.iter().map(|folder| format!("-Ldependency={}", folder.display())));
+            let attempt =
+                Self::attempt(command.args(parts.iter().map(|part| format!("--cfg={}", part.cfg))))?;
+            let is_wrong = |part: &Part| {
+                let sign = if parts.contains(part) { part.if_doubled } else { part.if_missing };
+                !attempt.succeeded && !settled.contains(part) && attempt.messages.contains(sign)
+            };
+            let Some(wrong) = PARTS.into_iter().find(is_wrong) else {
+                return attempt.accept(name).map(|_| archive);
+            };
+            settled.push(wrong);
+            match parts.contains(&wrong) {
+                true => parts.retain(|part| *part != wrong),
+                false => parts.push(wrong),
             }
         }
     }
+}
+
+/// Builds one file as a module of a crate, with the flags of Cargo's release profile.
+pub fn compile(source: &Path, name: &str, options: &BuildOptions) -> Result<Built> {
+    const CRATE: &str = "kernel";
+    let mut flags = vec!["-Copt-level=3".into(), ALLOW_UNALIGNED.into()];
+    flags.extend(split_flags("--rustflags", options.rustflags.as_deref())?);
+    let toolchain = Toolchain::find()?;
+    let mut compiler = Compiler { target: toolchain.target(HARD_FLOAT)?, toolchain, flags };
+    let recipe = compiler.recipe(&compiler.flags)?;
+    // It changes no instruction, and gives `annotate` its lines.
+    compiler.flags.insert(0, "-Cdebuginfo=limited".into());
+
+    let folder = process::scratch()?;
+    let root =
+        format!("#![no_std]\nextern crate alloc;\n#[path = {:?}]\nmod kernel;\n", source.to_string_lossy());
+    let library = folder.join("libkernel.rlib");
+    let mut command = compiler.command(&write_scratch(&folder, "root.rs", root)?, &library);
+    command.args(["--crate-type=rlib", "-Aunused-attributes", "--crate-name", CRATE]);
+    Compiler::attempt(&mut command)?.accept(name)?;
+    let file = compiler.make_static(name, &library, &[], &mut PARTS.to_vec())?;
+    Ok(Built { file, recipe: Some(recipe), crates: vec![CRATE.into(), WRAPPER.into()] })
 }

@@ -40,13 +40,16 @@ impl Snippet {
             return Err(bad!("a snippet is not preprocessed; use .if and .equ, or a .S file").into());
         }
         let source = self.functions().map(|(name, copies)| self.function(name, copies)).concat();
-        let (mut unit, plan) = builder.assembly("--asm", &source).map_err(|error| {
+        let linked = builder.assembly("--asm", &source).map_err(|error| {
             // Each part by itself gives its message once, with its own line numbers.
             let alone = |option, text: &str| Compiled::from_assembly(option, text).err();
             alone("--init", &self.init).or_else(|| alone("--asm", &self.text)).unwrap_or(error)
         })?;
-        let (baseline, entry) = (unit.function("once")?, unit.function("twice")?);
-        let mut plan = plan(Program::Uploaded { name: NAME.into(), entry, baseline, copies: self.copies });
+        let baseline = linked.unit.function("once")?;
+        let entry = linked.unit.function("twice")?;
+        let mut plan =
+            linked.plan(Program::Uploaded { name: NAME.into(), entry, baseline, copies: self.copies });
+        let mut unit = linked.unit;
         plan.bare = Some(unit.function("bare")?);
         unit.snippet = Some(self);
         Ok(Job { plan, unit: Some(Rc::new(unit)) })

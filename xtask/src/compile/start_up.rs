@@ -62,9 +62,9 @@ impl Threads {
     }
 }
 
-/// A function at `address` that takes a core's rank. It points TPIDR_EL0 at that core's variables, and
-/// on the first core calls each constructor.
-fn function(address: u64, threads: Option<&Threads>, constructors: &[u64]) -> Vec<u32> {
+/// A function at `address` that takes a core's rank and its AT_HWCAP. It points TPIDR_EL0 at that core's
+/// variables. On the first core it also stores AT_HWCAP at the address `hwcap`, and calls each constructor.
+fn function(address: u64, threads: Option<&Threads>, hwcap: Option<u64>, constructors: &[u64]) -> Vec<u32> {
     const MOVZ_HIGH: u32 = 0xd2a0_0000;
     const MOVK_LOW: u32 = 0xf280_0000;
     const MADD_X9_X0_X10_X9: u32 = 0x9b0a_2409;
@@ -72,6 +72,7 @@ fn function(address: u64, threads: Option<&Threads>, constructors: &[u64]) -> Ve
     const SKIP_ONE_IF_X0_IS_ZERO: u32 = 0xb400_0040;
     const PUSH_X30: u32 = 0xf81f_0ffe;
     const POP_X30: u32 = 0xf841_07fe;
+    const STR_X1_AT_X9: u32 = 0xf900_0121;
     const BL: u32 = 0x9400_0000;
     let load = |register: u32, value: u64| {
         [(MOVZ_HIGH, 16), (MOVK_LOW, 0)]
@@ -89,6 +90,10 @@ fn function(address: u64, threads: Option<&Threads>, constructors: &[u64]) -> Ve
         );
     }
     code.extend([SKIP_ONE_IF_X0_IS_ZERO, RET, PUSH_X30]);
+    if let Some(hwcap) = hwcap {
+        code.extend(load(9, hwcap));
+        code.push(STR_X1_AT_X9);
+    }
     for target in constructors {
         let distance = target.wrapping_sub(address + 4 * code.len() as u64);
         code.push(BL | (distance >> 2) as u32 & 0x3ff_ffff);
@@ -98,13 +103,18 @@ fn function(address: u64, threads: Option<&Threads>, constructors: &[u64]) -> Ve
 }
 
 /// Appends the start-up function to the code if it has anything to do, and returns its offset.
-pub fn append(code: &mut Vec<u8>, sections: &[Section], threads: Option<&Threads>) -> Option<u32> {
+pub fn append(
+    code: &mut Vec<u8>,
+    sections: &[Section],
+    threads: Option<&Threads>,
+    hwcap: Option<u64>,
+) -> Option<u32> {
     let arrays = sections.iter().filter(|section| section.name == ".init_array");
     let pointers = arrays.flat_map(|section| section.bytes.as_chunks().0);
     let constructors: Vec<u64> = pointers.map(|bytes| u64::from_le_bytes(*bytes)).collect();
-    (threads.is_some() || !constructors.is_empty()).then(|| {
+    (threads.is_some() || hwcap.is_some() || !constructors.is_empty()).then(|| {
         let offset = code.len() as u32;
-        let words = function(CODE + u64::from(offset), threads, &constructors);
+        let words = function(CODE + u64::from(offset), threads, hwcap, &constructors);
         code.extend(words.into_iter().flat_map(u32::to_le_bytes));
         offset
     })

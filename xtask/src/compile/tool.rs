@@ -1,8 +1,13 @@
 //! Runs a compiler or a linker. What it refuses is bad input, in its own words.
 
+use crate::process;
 use anyhow::{Context, Result, bail};
 use baremeter_firmware::{bad, protocol::input::BadInput};
-use std::process::Command;
+use std::{
+    fs::File,
+    io::{self, Read, Seek},
+    process::Command,
+};
 
 /// A refusal shows at most this many lines.
 const MAX_LINES: usize = 60;
@@ -19,12 +24,27 @@ pub struct Attempt {
     pub messages: String,
 }
 
+fn read_back(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 impl Attempt {
     pub fn of(command: &mut Command) -> Result<Self> {
-        let output =
-            command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        let messages = String::from_utf8_lossy(&output.stderr).into_owned();
-        Ok(Self { succeeded: output.status.success(), output: output.stdout, messages })
+        let mut messages = tempfile::tempfile_in(process::scratch()?)?;
+        let attempt = Self::showing_messages(command.stderr(messages.try_clone()?))?;
+        Ok(Self { messages: String::from_utf8_lossy(&read_back(&mut messages)?).into(), ..attempt })
+    }
+
+    /// The same, but what it says goes straight to our standard error.
+    pub fn showing_messages(command: &mut Command) -> Result<Self> {
+        // Files, since a pipe that nobody reads would fill up.
+        let mut output = tempfile::tempfile_in(process::scratch()?)?;
+        let status = process::run_to_end(command.stdout(output.try_clone()?))
+            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Self { succeeded: status.success(), output: read_back(&mut output)?, messages: String::new() })
     }
 
     /// Passes its warnings on and returns its output, or blames the user's `name` for its failure.

@@ -1,7 +1,7 @@
 //! Reads a linked kernel into what the firmware takes. Any file gives a unit or a reason.
 
 use super::{
-    Snippet,
+    Snippet, script,
     start_up::{self, RET, Threads},
     symbols,
 };
@@ -11,7 +11,7 @@ use baremeter_firmware::{
     platform::layout::{CODE, DATA},
     protocol::{
         input::{BadInput, Size},
-        transfer::{HIGH_DATA, LOW_END, MAX_TOTAL, Shape},
+        transfer::{HIGH_DATA, LOW_END, MAX_STATIC, Shape},
         wire::CRC32,
     },
 };
@@ -25,8 +25,10 @@ pub struct Unit {
     /// The code, then the data.
     pub bytes: Vec<u8>,
     pub shape: Shape,
-    /// The file that it was read from, which is not uploaded.
+    /// The file that it was read from, if its debug information is wanted. It is not uploaded.
     pub elf: Vec<u8>,
+    /// The compilers and their flags.
+    pub recipe: String,
     /// The offset of the function that runs its constructors, if it needs one.
     pub constructors: Option<u32>,
     /// Its code has an instruction that reads the timer or a random number.
@@ -80,7 +82,7 @@ impl Layout {
                     "has a section {name} that is both writable and executable, which a kernel's memory never is"
                 ));
             }
-            if name.contains(['"', '*', '?', '[', '\\']) {
+            if !script::is_plain(name) {
                 return Err(bad!("has a section {name}, whose name a linker script cannot hold"));
             }
             let list = if *writable { &mut self.writable } else { &mut self.read_only };
@@ -121,18 +123,12 @@ impl Unit {
             extent(&constants, CODE).zip(extent(&variables, data_address)).ok_or_else(damaged)?;
         let static_size =
             static_size.max(threads.as_ref().map_or(0, |threads| threads.end().saturating_sub(data_address)));
-        let heap = match (address_of("__baremeter_heap_used"), address_of("__baremeter_heap_end")) {
-            (Some(_), Some(end)) => end.saturating_sub(data_address).saturating_sub(static_size).max(heap),
-            _ => 0,
-        };
-        let total = code_size.saturating_add(static_size).saturating_add(heap);
-        if total > MAX_TOTAL {
-            return Err(bad!(
-                "takes {total} bytes with its data and heap, and the limit is {}",
-                Size(MAX_TOTAL)
-            ));
+        let heap = if address_of("__baremeter_heap").is_some() { heap } else { 0 };
+        let total = code_size.saturating_add(static_size);
+        if total > MAX_STATIC {
+            return Err(bad!("takes {total} bytes with its data, and the limit is {}", Size(MAX_STATIC)));
         }
-        if data_address < HIGH_DATA && data_address + static_size + heap > LOW_END {
+        if data_address < HIGH_DATA && data_address + static_size > LOW_END {
             return Ok(Loaded::LinkAgain(Layout { least_data_address: HIGH_DATA, ..better }));
         }
 
@@ -141,12 +137,16 @@ impl Unit {
             .filter(|section| section.executable)
             .flat_map(|section| section.bytes.as_chunks().0);
         let has_clock = instructions.any(|bytes| reads_clock(u32::from_le_bytes(*bytes)));
-        let (mut bytes, mut data) = (flatten(constants, CODE), flatten(variables, data_address));
+        let mut bytes = flatten(constants, CODE);
+        // Only the start-up function reads the list of constructors, and it is given them here.
+        let mut data =
+            flatten(variables.into_iter().filter(|section| section.name != ".init_array"), data_address);
         if !bytes.starts_with(&RET.to_le_bytes()) {
             return Err(damaged());
         }
         bytes.resize((code_size as usize).next_multiple_of(4), 0);
-        let constructors = start_up::append(&mut bytes, &sections, threads.as_ref());
+        let constructors =
+            start_up::append(&mut bytes, &sections, threads.as_ref(), address_of("__baremeter_hwcap"));
         threads.iter().for_each(|threads| threads.fill_in(&mut data, data_address));
         // The heap and the C++ library take locks unless this flag is set.
         let flag = address_of("__libc_single_threaded").filter(|_| layout.is_threaded);
@@ -167,7 +167,8 @@ impl Unit {
         Ok(Loaded::Unit(Box::new(Self {
             bytes,
             shape,
-            elf: elf.into(),
+            elf: Vec::new(),
+            recipe: String::new(),
             constructors,
             has_clock,
             symbols,
@@ -256,7 +257,7 @@ mod tests {
     fn a_constructor_is_called_from_behind_the_code() {
         let Ok(Loaded::Unit(unit)) = Unit::load(&linked(), 0, &Layout::default()) else { panic!("it loads") };
         assert_eq!((unit.symbol("f"), unit.constructors), (Some(64), Some(68)));
-        assert_eq!([unit.shape.code, unit.shape.data, unit.shape.zeros], [68 + 24, 16, 100]);
+        assert_eq!([unit.shape.code, unit.shape.data, unit.shape.zeros], [68 + 24, 8, 108]);
         assert_eq!(unit.bytes[80..84], 0x97ff_fffcu32.to_le_bytes(), "bl . - 16");
     }
 
@@ -267,7 +268,7 @@ mod tests {
         fn a_damaged_file_gives_a_unit_that_fits_or_a_reason(edits in prop::collection::vec((any::<Index>(), prop_oneof![Just(0u8), Just(0xff), any::<u8>()]), 1..5)) {
             let mut file = linked();
             edits.iter().for_each(|(at, new)| *at.get_mut(&mut file) = *new);
-            symbols::functions(&file).ok();
+            symbols::Exports::of(&file, |_| true).ok();
             if let Ok(Loaded::Unit(unit)) = Unit::load(&file, 4096, &Layout::default()) {
                 prop_assert_eq!((unit.shape.check(), unit.shape.sent()), (Ok(unit.shape), unit.bytes.len() as u64));
                 unit.place(CODE + 64);

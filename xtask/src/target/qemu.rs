@@ -12,7 +12,7 @@ use baremeter_firmware::{
     bad,
     measure::shortcut::UNCOUNTED_CODE,
     platform::{board::options, layout::CHUNK},
-    protocol::transfer::parcel,
+    protocol::transfer::{parcel, parcel_size},
 };
 use baremeter_model::{
     config::{Attribute, Config, MESSAGE, USUAL_RAM},
@@ -68,13 +68,13 @@ impl Needs {
     /// Where in the initrd this unit is.
     pub fn offset_of(&self, unit: &Unit) -> Option<u64> {
         let index = self.units.iter().position(|known| std::ptr::eq(&**known, unit))?;
-        Some(self.parcels().take(index).map(|parcel| parcel.len() as u64).sum())
+        Some(self.units[..index].iter().map(|unit| parcel_size(&unit.shape)).sum())
     }
 
     /// Enough for the test regions and the largest unit, and for the initrd.
     fn ram(&self) -> u64 {
         let shapes = || self.units.iter().map(|unit| unit.shape);
-        let largest = shapes().map(|shape| shape.sent() + shape.writable()).max().unwrap_or(0);
+        let largest = shapes().map(|shape| shape.sent() + shape.variables() + shape.heap).max().unwrap_or(0);
         (USUAL_RAM + largest + shapes().map(|shape| shape.sent()).sum::<u64>()).next_multiple_of(CHUNK)
     }
 }

@@ -18,7 +18,7 @@ const OVERRIDES: [(&str, &str); 6] = [
 ];
 /// A Pi loads a kernel at one of these, depending on the model and the age of its boot firmware.
 const LOAD_ADDRESSES: [u64; 2] = [0x8_0000, 0x20_0000];
-/// The firmware's 102 MiB, and the least that the GPU takes.
+/// The firmware's 104 MiB, and the least that the GPU takes.
 const LEAST_MEMORY_MIB: u64 = 192;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]

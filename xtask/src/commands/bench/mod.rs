@@ -77,7 +77,7 @@ impl<'a> Bench<'a> {
             c_compiler().ok().map(|_| builder.kernels(&[source.to_string_lossy().into()])).transpose()?;
         Ok(Self {
             options,
-            loops: builder.assembly("loops.s", loops)?.0,
+            loops: builder.assembly("loops.s", loops)?.unit,
             loops_file: write_scratch(&folder, "loops.s", loops)?,
             heapsort: kernel.and_then(|jobs| jobs[0].unit.clone().zip(Cachegrind::build(&source))),
         })

@@ -1,4 +1,4 @@
-//! Linked with a user's Rust: a panic handler and a heap, unless it has its own.
+//! Linked with a user's Rust that lacks a panic handler or an allocator.
 
 #![no_std]
 
@@ -12,57 +12,20 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
     unsafe { core::arch::asm!("brk #1", options(noreturn)) }
 }
 
-/// Works as `heap.c` does, and takes new blocks from the same end.
+/// Calls `malloc`, as the standard library's allocator does.
 #[cfg(our_allocator)]
 mod heap {
-    use core::{
-        alloc::{GlobalAlloc, Layout},
-        ptr::null_mut,
-        sync::atomic::{AtomicBool, Ordering},
-    };
+    use core::alloc::{GlobalAlloc, Layout};
+
+    /// What `malloc` aligns every block to.
+    const ALIGNMENT: usize = 16;
 
     unsafe extern "C" {
-        static mut __baremeter_heap_start: u8;
-        static mut __baremeter_heap_end: u8;
-    }
-
-    #[unsafe(no_mangle)]
-    static mut __baremeter_heap_used: usize = 0;
-    #[unsafe(no_mangle)]
-    static __baremeter_heap_lock: AtomicBool = AtomicBool::new(false);
-    #[unsafe(no_mangle)]
-    static __libc_single_threaded: AtomicBool = AtomicBool::new(true);
-    /// Each free block starts with the address of the next.
-    static mut FREE_BLOCKS: [*mut u8; 64 * 8] = [null_mut(); 64 * 8];
-
-    /// The size rounded up to its step, and that step's list.
-    fn step(size: usize) -> (usize, usize) {
-        let shift = (size | 128).ilog2() as usize - 3;
-        let eighths = size.div_ceil(1 << shift);
-        (eighths << shift, 8 * (shift - 4) + eighths)
-    }
-
-    /// Keeps other cores out of the heap until it is dropped.
-    struct Lock;
-
-    impl Lock {
-        /// `None` if there are no others.
-        fn take() -> Option<Self> {
-            // SAFETY: it is a static. The read is volatile because the flag is changed after linking.
-            if unsafe { __libc_single_threaded.as_ptr().read_volatile() } {
-                return None;
-            }
-            while __baremeter_heap_lock.swap(true, Ordering::Acquire) {
-                while __baremeter_heap_lock.load(Ordering::Relaxed) {}
-            }
-            Some(Self)
-        }
-    }
-
-    impl Drop for Lock {
-        fn drop(&mut self) {
-            __baremeter_heap_lock.store(false, Ordering::Release);
-        }
+        fn malloc(size: usize) -> *mut u8;
+        fn aligned_alloc(alignment: usize, size: usize) -> *mut u8;
+        fn calloc(count: usize, size: usize) -> *mut u8;
+        fn realloc(block: *mut u8, size: usize) -> *mut u8;
+        fn free(block: *mut u8);
     }
 
     struct Heap;
@@ -70,36 +33,51 @@ mod heap {
     #[global_allocator]
     static HEAP: Heap = Heap;
 
-    // SAFETY: a block is in the heap, aligned, and in a list only while it is free. The lock guards the lists.
+    // SAFETY: each block has the layout's size and alignment, and is freed only by the function that C has for that.
     unsafe impl GlobalAlloc for Heap {
         unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            let (size, list) = step(layout.size());
-            let (start, end) = (&raw mut __baremeter_heap_start, &raw mut __baremeter_heap_end);
-            let _lock = Lock::take();
-            // SAFETY: as above.
+            // SAFETY: both take any size.
             unsafe {
-                let block = FREE_BLOCKS[list];
-                if !block.is_null() && block.addr() & (layout.align() - 1) == 0 {
-                    FREE_BLOCKS[list] = *block.cast();
-                    return block;
+                if layout.align() <= ALIGNMENT {
+                    malloc(layout.size())
+                } else {
+                    aligned_alloc(layout.align(), layout.size())
                 }
-                let at = (start.addr() + __baremeter_heap_used).next_multiple_of(layout.align().max(16));
-                if at.saturating_add(size) > end.addr() {
-                    return null_mut();
-                }
-                __baremeter_heap_used = at + size - start.addr();
-                start.with_addr(at)
             }
         }
 
-        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-            let (_, list) = step(layout.size());
-            let _lock = Lock::take();
-            // SAFETY: the caller is done with the block, which has at least 16 aligned bytes.
+        unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: a block that is not null has room for the layout.
             unsafe {
-                *block.cast() = FREE_BLOCKS[list];
-                FREE_BLOCKS[list] = block;
+                if layout.align() <= ALIGNMENT {
+                    return calloc(1, layout.size());
+                }
+                let block = self.alloc(layout);
+                if !block.is_null() {
+                    block.write_bytes(0, layout.size());
+                }
+                block
             }
+        }
+
+        unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+            // SAFETY: the caller owns `old`, and promises that the new size makes a valid layout.
+            unsafe {
+                if layout.align() <= ALIGNMENT {
+                    return realloc(old, size);
+                }
+                let new = aligned_alloc(layout.align(), size);
+                if !new.is_null() {
+                    new.copy_from_nonoverlapping(old, layout.size().min(size));
+                    free(old);
+                }
+                new
+            }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+            // SAFETY: the caller is done with the block.
+            unsafe { free(block) }
         }
     }
 }
