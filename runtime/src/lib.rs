@@ -1,7 +1,7 @@
 //! What compiled kernels expect of a C library. It is built once, into one object that every kernel is
 //! linked with, so a call costs the same from C, C++, Rust and assembly.
 //!
-//! The linker drops what a kernel does not reach, and the host hides what the user defines too.
+//! The linker drops what a kernel does not reach, and the host lets the user's own definitions win.
 
 #![no_std]
 #![cfg(target_os = "none")]

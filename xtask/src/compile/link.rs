@@ -56,7 +56,7 @@ impl Linker {
             )?;
         let folder = process::scratch()?;
         let defined = inputs.iter().flat_map(|input| &input.exports.names).map(String::as_str).collect();
-        process::write_scratch(&folder, RUNTIME, runtime::without(&defined)?)?;
+        process::write_scratch(&folder, RUNTIME, runtime::yielding_to(&defined)?)?;
         let mut named = Vec::new();
         for (number, input) in inputs.into_iter().enumerate() {
             let name = format!("baremeter-input-{number}.in");
@@ -100,8 +100,8 @@ impl Linker {
         }
         command.args(["-T", SCRIPT, "-o", OUTPUT]);
         command.args(keep.iter().map(|function| format!("--undefined={function}")));
-        // The first definition that an archive offers is taken, and Rust's have a `memcpy` of their own.
-        command.arg("--start-group").arg(RUNTIME).args(others.iter().chain(&rust).map(|(name, _)| name));
+        // An archive is searched only for what is not defined yet, so the runtime comes behind the user's.
+        command.arg("--start-group").args(others.iter().chain(&rust).map(|(name, _)| name)).arg(RUNTIME);
         command.arg("--end-group").arg("--start-group").args(libraries).arg("--end-group");
         command
     }

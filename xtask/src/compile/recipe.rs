@@ -14,8 +14,8 @@ const TAKE_A_PATH: [&str; 11] = [
     "--remap-path-prefix",
     "-ffile-prefix-map",
 ];
-/// It must fit in a line of the console.
-const MAX_LENGTH: usize = 2000;
+/// It must fit in a record of the log.
+const MAX_LENGTH: usize = 480;
 
 /// Keeps only the last part of an absolute path, which is all of `flag` or follows its `=`.
 fn without_folders(flag: &str) -> String {

@@ -69,17 +69,17 @@ pub enum Loaded {
 
 impl Layout {
     fn with_places_for(mut self, sections: &[Section]) -> Result<Self, BadInput> {
-        for Section { name, writable, executable, .. } in
+        if sections.iter().any(|section| section.writable && section.executable) {
+            return Err(bad!(
+                "has a section that is both writable and executable, which a kernel's memory never is"
+            ));
+        }
+        for Section { name, writable, .. } in
             sections.iter().filter(|section| !PLACED.contains(&section.name))
         {
             if [".rela", ".iplt"].iter().any(|start| name.starts_with(start)) {
                 return Err(bad!(
                     "calls a function that chooses its code at run time (an ifunc); link one of its choices instead"
-                ));
-            }
-            if *writable && *executable {
-                return Err(bad!(
-                    "has a section {name} that is both writable and executable, which a kernel's memory never is"
                 ));
             }
             if !script::is_plain(name) {
@@ -117,7 +117,9 @@ impl Unit {
             return Ok(Loaded::LinkAgain(better));
         }
         let address_of = |name| file.symbol_by_name(name).map(|symbol| symbol.address());
-        let (variables, constants): (Vec<_>, Vec<_>) = sections.iter().partition(|section| section.writable);
+        // The list of constructors lies behind the variables, whatever its flags say.
+        let is_variable = |section: &&Section| section.writable || section.name == ".init_array";
+        let (variables, constants): (Vec<_>, Vec<_>) = sections.iter().partition(is_variable);
         let data_address = address_of("__baremeter_data").ok_or_else(damaged)?;
         let (code_size, static_size) =
             extent(&constants, CODE).zip(extent(&variables, data_address)).ok_or_else(damaged)?;
