@@ -1,4 +1,4 @@
-//! The firmware image. `hw` touches the machine and decides nothing; `app` is safe Rust on top.
+//! The firmware image. `hw` touches the machine and holds all `unsafe`; `app` is safe Rust on top.
 
 #![cfg_attr(target_os = "none", no_std, no_main)]
 

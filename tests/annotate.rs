@@ -117,7 +117,7 @@ fn the_column_walk_has_its_refills_and_debug_information_changes_no_count_with_c
         let with = |flag| {
             measure_with(&folder, compiler, &format!("run matrix.c -e cycles,instructions --cflags {flag}"))
         };
-        assert_eq!(with("-g0"), with("-O2"));
+        assert_eq!(readings(&with("-g0")), readings(&with("-O2")));
     }
 }
 
@@ -152,7 +152,7 @@ fn a_cargo_packages_lines_are_found_through_its_dependency_and_through_core() {
         (json!(["inner::peek", "inner/src/lib.rs", 4]), &json!(100))
     );
     let with = |flags| folder.measure(&format!("run outer -e cycles,instructions {flags}"));
-    assert_eq!(with("--rustflags -Cdebuginfo=none"), with(""));
+    assert_eq!(readings(&with("--rustflags -Cdebuginfo=none")), readings(&with("")));
 }
 
 #[test]

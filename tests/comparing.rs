@@ -116,3 +116,60 @@ fn diff_names_what_differs_between_the_targets_and_a_gate_refuses_them() {
         .prints("revision: not recorded, then")
         .prints("No difference in 5 results");
 }
+
+/// Logs `NAME.log` with a kernel of so many instructions.
+fn log_nops(folder: &Folder, log: &str, kernel: &str, nops: u32, options: &str) -> String {
+    folder.write("k.S", format!(".global {kernel}\n{kernel}: .rept {nops}; nop; .endr; ret"));
+    folder.run(&format!("run k.S -e instructions --log {log} {options}")).ok();
+    folder.read(log)
+}
+
+#[test]
+fn diff_compares_every_complete_run_and_the_last_of_a_result_that_recurs() {
+    let folder = Folder::new();
+    let [one, slower, two] = [("one", 10), ("one", 70), ("two", 5)]
+        .map(|(kernel, nops)| log_nops(&folder, "log", kernel, nops, ""));
+    let gate = |before: &[&str], after: &[&str]| {
+        folder.write("a", before.concat()).write("b", after.concat());
+        folder.run("diff a b --fail-on 'instructions>+1%'")
+    };
+    gate(&[&one, &two], &[&slower, &two]).exits(1, "").prints("+600.0%");
+    gate(&[&one, &two], &[&slower, &two, &one]).ok().prints("No difference in 2 results");
+    let cut = &slower[..slower.rfind("end |").unwrap()];
+    gate(&[&one, &two], &[cut, &two]).exits(1, "").prints("is gone").prints("A run of b is left out: line ");
+    gate(&[&one, &two], &[&two, cut]).exits(3, "no end mark");
+
+    // The same kernel on another core is another result.
+    let [little, little_slower] =
+        [10, 70].map(|nops| log_nops(&folder, "log", "one", nops, "--cpu cortex-a55"));
+    gate(&[&little, &one], &[&little_slower, &one]).exits(1, "").prints("cold) on cortex-a55 ");
+    gate(&[&little, &one], &[&one, &little]).ok().prints("No difference in 2 results");
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn diff_remarks_on_other_copies_flags_and_answers_with_c() {
+    let folder = Folder::new();
+    folder.write("k.c", "int k(void) { return N; }");
+    for (before, after, remark) in [
+        ("--asm nop", "--asm nop --unroll 50", "the copies of asm: 100, then 50"),
+        ("k.c --cflags -DN=1", "k.c --cflags '-DN=1 -O3'", "-O2 -DN=1 -O3."),
+        ("k.c --cflags -DN=1", "k.c --cflags -DN=2", "what k (core 0, EL1, cold) returned: 1, then 2"),
+    ] {
+        folder.run(&format!("run {before} -e instructions --log a")).ok();
+        folder.run(&format!("run {after} -e instructions --log b")).ok();
+        folder.run("diff a b --fail-on 'instructions>+1%'").ok().prints(remark);
+    }
+}
+
+#[test]
+#[ignore = "is long"]
+fn the_largest_sweep_with_every_group_of_events_has_its_results_at_length() {
+    let folder = Folder::new();
+    let events = "@l1d,@l1i,@l2,@ll,@tlb,@cycles,@branch,@mix,@topdown";
+    let results =
+        folder.write("k.S", LOOPS).measure(&format!("sweep k.S:slow -p x1=1..4096 -e {events} --log log"));
+    assert_eq!(counts(&results, "INST_RETIRED"), (1..=4096).map(|rounds| 3 * rounds).collect::<Vec<_>>());
+    assert!(folder.read("log").len() > 8 << 20);
+    folder.run("diff log log").ok();
+}

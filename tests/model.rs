@@ -167,7 +167,7 @@ const SVE: &str = "run --asm 'ld1d z0.d, p0/z, [x0]; st1b z0.b, p0, [x0]' --init
 #[test]
 #[ignore = "needs BAREMETER_QEMU_10, and QEMU 7.2 on PATH"]
 fn sve_is_counted_where_qemu_shows_it_and_refused_where_it_does_not_with_qemu_10() {
-    let shown = measure(&format!("{SVE} --qemu '{}'", needed("BAREMETER_QEMU_10")));
+    let shown = measure(&format!("{SVE} -e @l1d --qemu '{}'", needed("BAREMETER_QEMU_10")));
     assert_eq!(first(&shown, ["L1D_CACHE_RD", "L1D_CACHE_WR"]), [1, 1]);
     run(&format!("{SVE} --qemu qemu-system-aarch64")).exits(3, "hides the accesses of SVE instructions");
     assert_eq!(

@@ -34,7 +34,7 @@ fn arms_loops_in_c_count_as_the_built_ins_do_with_c() {
     );
     folder.write("-b c.C", like_arms("write_access", 30, &streams.map(store_to).concat()));
     for compiler in compilers() {
-        let results = measure_with(&folder, compiler, "run a.c './-b c.C:write_access'");
+        let results = measure_with(&folder, compiler, "run a.c './-b c.C:write_access' -e @l1d");
         assert_eq!(counts(&results, "L1D_CACHE_REFILL"), [11, 1, 31, 241], "{compiler}");
         assert_eq!(counts(&results, "L1D_CACHE_WB"), [0, 0, 0, 120], "{compiler}");
         assert_eq!(counts(&results, "L1D_CACHE"), [52, 122, 152, 572], "{compiler}");
@@ -229,5 +229,5 @@ fn kernels_of_one_name_in_files_of_one_name_get_names_of_their_own() {
     let results = folder.measure("run a/k.S b/k.S:f c/k.S:f stores -e instructions");
     let names: Vec<_> =
         results["results"].as_array().unwrap().iter().map(|result| &result["kernel"]).collect();
-    assert_eq!(names, ["f", "k:stores", "k:f", "c.k:f", "stores"]);
+    assert_eq!(names, ["a.k:f", "k:stores", "b.k:f", "c.k:f", "stores"]);
 }

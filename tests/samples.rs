@@ -92,7 +92,7 @@ fn random_kernels_that_change_their_memory_add_up_across_passes_and_repeats() {
 #[test]
 fn every_pass_repeat_and_later_kernel_finds_zeros() {
     let folder = Folder::new();
-    let results = folder.write("k.S", MARK).measure("run k.S:mark k.S:mark --repeat 3");
+    let results = folder.write("k.S", MARK).measure("run k.S:mark k.S:mark --repeat 3 -e @l1d");
     for event in ["L1D_CACHE_WR", "MEM_ACCESS_WR"] {
         assert_eq!((counts(&results, event), status(&results, event)), (vec![4096, 4096], &"counted".into()));
     }

@@ -23,4 +23,4 @@ pub use crate::core::{announcement, is_of_time};
 pub use memory::{OneSet, Ram};
 
 /// Goes up whenever a change to the model or to the firmware changes a count. Version 0.1.0 was 1.
-pub const REVISION: u32 = 6;
+pub const REVISION: u32 = 7;

@@ -20,7 +20,7 @@ use baremeter_firmware::{
         placement::check_together,
         plan::{Plan, TOGETHER},
         request::MemoryType,
-        wire::Record,
+        wire::{Record, entry::Entry},
     },
 };
 
@@ -103,6 +103,11 @@ impl Shell {
             Order::Piece { offset, text } => self.uploads.piece(space, offset, &text)?,
             Order::Stream => self.uploads.stream(space, self.system.dispatcher.clock)?,
             Order::Fetch { offset } => self.uploads.fetch(space, offset)?,
+            Order::Built(recipe) => self
+                .log
+                .as_mut()
+                .ok_or_else(|| bad!("built needs a begin before it"))?
+                .write(Entry::Built(recipe)),
             Order::Basic(command) => self.execute_basic(command)?,
         }
         Ok(())

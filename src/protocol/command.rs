@@ -38,6 +38,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("events [CORE]", "what a core can count, and why not"),
     ("doctor", "each core's known-answer checks"),
     ("begin", "start a log that spans several commands"),
+    ("built TEXT", "record in it how the next kernels were compiled"),
     ("end", "end it"),
     ("reserve SIZES...", "start an upload of a kernel; docs/link.md has the details"),
     ("piece OFFSET BASE64", "send its bytes at that offset"),

@@ -29,6 +29,8 @@ pub enum Order {
     Fetch {
         offset: u64,
     },
+    /// Has the open log record the compilers and flags of the results that follow.
+    Built(String),
     /// Never `Run` or `Exec`, when it is read.
     Basic(Command),
 }
@@ -66,6 +68,7 @@ impl FromStr for Order {
                 crc: number(crc)?,
             }),
             ["piece", offset, text] => Self::Piece { offset: number(offset)?, text: text.into() },
+            ["built", recipe] => Self::Built(recipe.into()),
             ["stream"] => Self::Stream,
             ["fetch", offset] => Self::Fetch { offset: number(offset)? },
             _ => Self::Basic(Command::parse(line)?),
@@ -121,6 +124,7 @@ impl fmt::Display for Order {
                 write!(f, "reserve {code} {data} {zeros} {heap} {data_address:#x} {crc:#x}")
             }
             Self::Piece { offset, text } => write!(f, "piece {offset} {}", Quoted(text)),
+            Self::Built(recipe) => write!(f, "built {}", Quoted(recipe)),
             Self::Stream => f.write_str("stream"),
             Self::Fetch { offset } => write!(f, "fetch {offset}"),
             Self::Basic(command) => write_command(command, f),
@@ -135,7 +139,7 @@ mod tests {
 
     const WORD: &str = "(stores|f@64|lines=3|x0=1|el=0|core=all|core=2,0|together|x1=rank|\\+|warmup=2|setup=g@4|events=\\{r1,r2\\}|/dev/x|'a b'|\"'\"|>|é|[0-9]{1,3})";
     const VERB: &str =
-        "(run|exec|echo|ls|cat|bind|mmap|rdpmc|events|reserve|piece|stream|fetch|version|% run)";
+        "(run|exec|echo|ls|cat|bind|mmap|rdpmc|events|reserve|piece|stream|fetch|built|version|% run)";
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 6000, ..crate::seeded() })]

@@ -13,6 +13,9 @@ use core::{fmt, str::FromStr};
 pub const MAX_REPEAT: u16 = 1001;
 /// The longest name of a kernel or a parameter.
 pub const MAX_NAME: usize = 64;
+/// What users' code is counted with. Every core has these, and the six counters for one pass.
+const DEFAULT_EVENTS: &str =
+    "CPU_CYCLES,INST_RETIRED,L1D_CACHE,L1D_CACHE_REFILL,L2D_CACHE_REFILL,L1D_TLB_REFILL,BR_MIS_PRED";
 
 words! {
     /// The state of the caches when counting starts.
@@ -155,7 +158,7 @@ impl Request {
             Program::BuiltIn(kernel) => {
                 (kernel.events, kernel.parameters().map(|own| (own.name.into(), own.default)).collect())
             }
-            Program::Uploaded { .. } => ("@l1d,cycles", Vec::new()),
+            Program::Uploaded { .. } => (DEFAULT_EVENTS, Vec::new()),
         };
         parameters.sort_unstable();
         let events = Event::parse_list(events).expect("default events are valid");

@@ -135,6 +135,14 @@ impl<Name> Expression<Name> {
         Parser { text, tokens: tokens(text).peekable(), resolve }.up_to(None)
     }
 
+    pub fn names(&self) -> Vec<&Name> {
+        match self {
+            Self::Number(_) => Vec::new(),
+            Self::Name(name) => vec![name],
+            Self::Apply(_, operands) => operands.iter().flat_map(Self::names).collect(),
+        }
+    }
+
     pub fn evaluate(&self, value_of: &impl Fn(&Name) -> Result<f64, String>) -> Result<f64, Undefined> {
         let (operator, left, right) = match self {
             Self::Number(number) => return Ok(*number),

@@ -112,6 +112,18 @@ impl Metric {
         }
     }
 
+    /// What has to be counted for it on any core, as words for `-e`.
+    pub fn events(&self) -> Vec<String> {
+        if self.formula.is_empty() {
+            return vec![TopDown::GROUP.into()];
+        }
+        let mut words: Vec<String> = parse(self.formula).names().iter().map(ToString::to_string).collect();
+        if self.kind == Kind::Mix {
+            words.push("@mix".into()); // It has what Neoverse N3's own formulas need.
+        }
+        words
+    }
+
     /// Its value in a result, or why it has none.
     pub fn of(&self, result: &Measurement) -> Result<Value, String> {
         let formula = self.formula(result.midr, result.modelled_width);

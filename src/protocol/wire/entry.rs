@@ -85,6 +85,8 @@ pub struct Calls {
 pub enum Entry {
     /// The first record.
     Opening { source: Source, firmware: String, model: Option<ModelSetup> },
+    /// The compilers and flags of the results that follow. Empty before results that have none.
+    Built(String),
     /// The start of a result.
     Result(Heading, Calls),
     /// A value of the last result, under the name that it was asked for by.
@@ -118,6 +120,7 @@ impl fmt::Display for Entry {
                 returned.iter().try_for_each(|value| write!(f, " returned={value:#x}"))
             }
             Self::Reading(key, reading) => write_reading(f, key, reading),
+            Self::Built(recipe) => write!(f, "built ({recipe})"),
             Self::Note(text) => write!(f, "note ({text})"),
             Self::Basic(record) => record.fmt(f),
             Self::Unknown(text) => f.write_str(text),
@@ -131,6 +134,7 @@ impl FromStr for Entry {
     fn from_str(body: &str) -> Result<Self, BadInput> {
         let (all, mut rest) = (Fields(body), Fields(body));
         match (rest.word(), rest.word()) {
+            ("built", _) => return all.text().map(Self::Built),
             ("note", _) => return all.text().map(Self::Note),
             (kind, _) if kind.starts_with(ESSENTIAL) => {
                 return Err(bad!("the log has a `{kind}` record, which only a later baremeter reads"));

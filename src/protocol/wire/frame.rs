@@ -7,7 +7,7 @@ use super::CRC32;
 use alloc::{format, string::String};
 
 /// The longest record, without its trailer.
-pub const MAX_RECORD: usize = 512;
+pub const MAX_RECORD: usize = 1024;
 
 /// A position in a log: how many records came before, and their running CRC.
 #[derive(Clone)]

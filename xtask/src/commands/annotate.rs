@@ -20,7 +20,11 @@ use baremeter_firmware::{
     bad,
     protocol::{reading::Status, request::CacheState},
 };
+use baremeter_pmu::event::{CPU_CYCLES, Event, INST_RETIRED, L1D_CACHE_REFILL};
 use std::{cell::OnceCell, path::PathBuf};
+
+/// Few enough that a table of places fits a terminal.
+const DEFAULT_EVENTS: [Event; 3] = [CPU_CYCLES, INST_RETIRED, L1D_CACHE_REFILL];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -67,7 +71,7 @@ fn note_differing_samples(log: &mut Log) {
 
 pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<Outcome> {
     let annotations = OnceCell::new();
-    let obtain = || {
+    let obtain = |expectations: Option<&_>| {
         if !measure.target.is_modelled() {
             return Err(bad!(
                 "annotate needs the model, which sees every access; leave out --port, --kvm, --no-model, --machine and --entry-el. `probe --write` describes a board's core for --cpu"
@@ -79,6 +83,12 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<O
             kernels,
             CacheState::Cold,
         )?;
+        if measure.events.is_empty() {
+            for job in &mut jobs {
+                job.plan.request.events = DEFAULT_EVENTS.into();
+            }
+        }
+        measure.add_expected_events(&mut jobs, expectations)?;
         measure.parameters.iter().try_for_each(|setting| set_parameter(&mut jobs, setting))?;
         let file = AttributionFile::new()?;
         let mut log = measure.measure_into(&jobs, Some(file.clone()))?;

@@ -34,5 +34,5 @@ pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Out
         inputs: [input.to_owned()].into_iter().chain(write_expect.clone()).collect(),
         outputs: Vec::new(),
     };
-    results.conclude_with(files, || Log::read(path), show, |_| Vec::new())
+    results.conclude_with(files, |_| Log::read(path), show, |_| Vec::new())
 }

@@ -34,14 +34,14 @@ pub struct Files<'a> {
 impl ResultOptions {
     /// Gets a log from `obtain`, shows it and judges it. `files` are the command's others.
     pub fn conclude(&self, files: Files, obtain: impl FnOnce() -> Result<Log>) -> Result<Outcome> {
-        self.conclude_with(files, obtain, |log| self.style.results(log), |_| Vec::new())
+        self.conclude_with(files, |_| obtain(), |log| self.style.results(log), |_| Vec::new())
     }
 
     /// `more_findings` are judged together with the expectation file's.
     pub fn conclude_with(
         &self,
         Files { mut inputs, mut outputs }: Files,
-        obtain: impl FnOnce() -> Result<Log>,
+        obtain: impl FnOnce(Option<&Expectations>) -> Result<Log>,
         show: impl FnOnce(&Log) -> Result<String>,
         more_findings: impl FnOnce(&Log) -> Vec<Finding>,
     ) -> Result<Outcome> {
@@ -55,7 +55,7 @@ impl ResultOptions {
         let judge = || -> Result<(Log, Vec<Finding>)> {
             // First, so that a mistake in the file costs no run.
             let expectations = self.expect.as_deref().map(Expectations::read).transpose()?;
-            let log = obtain()?;
+            let log = obtain(expectations.as_ref())?;
             if !log.results.is_empty() {
                 files::print(show(&log)?)?;
             }

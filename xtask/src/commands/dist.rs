@@ -7,7 +7,8 @@ use baremeter_setup::{run as run_command, rust::cargo};
 use flate2::{Compression, write::GzEncoder};
 use std::fs;
 
-const TEXTS: [&str; 4] = ["README.md", "LICENSE-MIT", "LICENSE-APACHE", "model/plugin/LICENSE-GPL"];
+const TEXTS: [&str; 5] =
+    ["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE", "model/plugin/LICENSE-GPL"];
 const EXPECTATIONS: [&str; 2] = ["tests/arm-l1d.toml", "tests/silicon-l1d.toml"];
 
 pub fn run() -> Result<()> {

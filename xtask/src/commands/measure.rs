@@ -5,9 +5,9 @@ use super::{
     placement::{CoreOption, at_once, cores_for},
 };
 use crate::{
-    arguments,
+    arguments::{self, Type},
     compile::{self, BuildOptions, Builder, Job, MAX_UNROLL, Snippet, Unit},
-    expect::{Finding, Returns},
+    expect::{Expectations, Finding, Returns},
     log::Log,
     report::progress,
     target::{AttributionFile, Error, Needs, Session, TargetOptions},
@@ -43,7 +43,7 @@ pub struct MeasureOptions {
     /// Events by name, number (0x03, r03) or group (@l1d, @l1i, @l2, @ll, @tlb, @cycles, @branch, @mix, @topdown), or as for perf
     #[arg(short, long, value_name = "LIST")]
     pub events: Vec<String>,
-    /// A kernel parameter; sizes take K, M and G. Your own kernels take x0 to x7, which may be dst, src+3, rank or ranks
+    /// A kernel parameter; sizes take K, M and G. Your own kernels take x0 to x7, which may be dst, src+3, rank or ranks, and d0 to d7 (double) or s0 to s7 (float)
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     pub parameters: Vec<String>,
     /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware]
@@ -136,6 +136,17 @@ impl MeasureOptions {
         })
     }
 
+    /// Unless `-e` has chosen the events, each kernel also gets those that are expected of it.
+    pub fn add_expected_events(&self, jobs: &mut [Job], expectations: Option<&Expectations>) -> Result<()> {
+        let Some(expectations) = expectations.filter(|_| self.events.is_empty()) else { return Ok(()) };
+        for Job { plan, .. } in jobs {
+            let mut words: Vec<String> = plan.events().iter().map(ToString::to_string).collect();
+            words.extend(plan.programs().flat_map(|program| expectations.events_of(program.name())));
+            plan.select(Some(words.join(",").parse()?), None)?;
+        }
+        Ok(())
+    }
+
     pub fn measure(&self, jobs: &[Job]) -> Result<Log> {
         self.measure_into(jobs, None)
     }
@@ -182,13 +193,17 @@ pub fn ensure_taken(jobs: &[Job], name: &str) -> Result<(), BadInput> {
 pub fn set_parameter(jobs: &mut [Job], setting: &str) -> Result<(), BadInput> {
     let (name, value) = assignment(setting)?;
     ensure_taken(jobs, name)?;
-    let value = Given::read(value, arguments::value)?;
+    let value = match Type::of(name) {
+        Type::Integer => Given::read(value, arguments::value)?,
+        floating => Given::Number(floating.read(value)?),
+    };
     jobs.iter_mut().try_for_each(|job| job.plan.set_parameter(name, value))
 }
 
 /// Runs the jobs up to the first that fails, as one log.
 pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
     let mut uploaded: Option<&Rc<Unit>> = None;
+    let mut recipe = "";
     let mut recorded = session.record(|session| {
         for job in progress("Measuring", jobs.len()).wrap_iter(jobs.iter()) {
             if let Some(unit) =
@@ -196,6 +211,11 @@ pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
             {
                 session.upload(unit)?;
                 uploaded = Some(unit);
+            }
+            let own_recipe = job.unit.as_ref().map_or("", |unit| &unit.recipe);
+            if own_recipe != recipe {
+                recipe = own_recipe;
+                session.order(Order::Built(recipe.into()))?;
             }
             session.order(Order::Run(job.plan.clone()))?;
             if session.has_failed() {

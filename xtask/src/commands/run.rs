@@ -17,8 +17,9 @@ pub struct Options {
 }
 
 pub fn run(Options { kernels, measure }: &Options) -> Result<Outcome> {
-    let obtain = || {
+    let obtain = |expectations: Option<&_>| {
         let mut jobs = measure.jobs(kernels, CacheState::Cold)?;
+        measure.add_expected_events(&mut jobs, expectations)?;
         measure.parameters.iter().try_for_each(|setting| set_parameter(&mut jobs, setting))?;
         measure.measure(&jobs)
     };

@@ -1,12 +1,14 @@
 //! Arithmetic over a result's events and parameters and its core's caches.
 
-use crate::expression::Expression;
-use crate::log::Measurement;
+use crate::{arguments::Argument, expression::Expression, log::Measurement};
 use baremeter_firmware::{
     bad,
     kernels::CATALOGUE,
     platform::geometry::Cache,
-    protocol::{input::BadInput, request::REGISTERS},
+    protocol::{
+        input::BadInput,
+        request::{DOUBLES, FLOATS, REGISTERS},
+    },
 };
 use baremeter_pmu::event::{EventKey, TABLE};
 
@@ -44,7 +46,9 @@ fn variable(name: &str) -> Result<Variable, BadInput> {
         .flat_map(|kernel| kernel.parameters())
         .map(|own| own.name)
         .chain(REGISTERS)
-        .chain(["x0"]);
+        .chain(["x0"])
+        .chain(DOUBLES)
+        .chain(FLOATS);
     if let Some(&(_, level, property)) = GEOMETRY.iter().find(|known| known.0.eq_ignore_ascii_case(name)) {
         return Ok(Variable::Geometry(level, property));
     }
@@ -75,13 +79,20 @@ impl Formula {
         Ok(Self { text: text.trim().into(), expression: Expression::parse(text, variable)? })
     }
 
+    pub fn events(&self) -> impl Iterator<Item = EventKey> {
+        self.expression.names().into_iter().filter_map(|variable| match variable {
+            Variable::Event(event) => Some(*event),
+            _ => None,
+        })
+    }
+
     /// Its value for a result on a core with these caches, or why it has none.
     pub fn evaluate(&self, result: &Measurement, caches: &[Cache]) -> Result<f64, String> {
         let value = |variable: &Variable| match *variable {
             Variable::Event(event) => result.count(event),
             Variable::Parameter(name) => result
                 .parameter(name)
-                .map(|value| value as f64)
+                .map(Argument::as_f64)
                 .ok_or_else(|| format!("the kernel has no parameter {name}")),
             Variable::Geometry(level, property) => caches
                 .get(level)

@@ -46,6 +46,33 @@ enum Rule {
     About { centre: Formula, within: Formula, is_percent: bool },
 }
 
+impl Expectations {
+    /// What has to be counted for the sections of this kernel, as words for `-e`.
+    pub fn events_of(&self, kernel: &str) -> Vec<String> {
+        let own = self.sections.iter().filter(|(selector, _)| selector.kernel.eq_ignore_ascii_case(kernel));
+        let mut words = Vec::new();
+        for Expectation { subject, rule, .. } in own.flat_map(|(_, items)| items) {
+            match subject {
+                Subject::Event(event) => words.push(event.to_string()),
+                Subject::Metric(metric) => words.extend(metric.events()),
+            }
+            words
+                .extend(rule.formulas().into_iter().flat_map(Formula::events).map(|event| event.to_string()));
+        }
+        words
+    }
+}
+
+impl Rule {
+    fn formulas(&self) -> Vec<&Formula> {
+        match self {
+            Self::Equals(formula) => vec![formula],
+            Self::Range { min, max } => min.iter().chain(max).collect(),
+            Self::About { centre, within, .. } => vec![centre, within],
+        }
+    }
+}
+
 impl Subject {
     pub fn named(name: &str) -> Result<Self, BadInput> {
         let metric = METRICS.iter().find(|metric| metric.key.eq_ignore_ascii_case(name));

@@ -1,6 +1,9 @@
 //! A section's heading, which says which results it is about: `chase`, or `chase size=4K core=1`.
 
-use crate::{arguments, log::Measurement};
+use crate::{
+    arguments::{Argument, Type},
+    log::Measurement,
+};
 use baremeter_firmware::protocol::{
     input::{BadInput, assignment, number},
     request::{CacheState, El, MemoryType},
@@ -16,7 +19,7 @@ pub struct Selector {
 /// Everything but its kernel that tells a result from others.
 pub fn properties(result: &Measurement) -> Vec<(&str, String)> {
     let heading = &result.heading;
-    let parameters = heading.parameters.iter().map(|(name, value)| (name.as_str(), value.to_string()));
+    let parameters = result.arguments().map(|(name, value)| (name, value.as_number()));
     let place = [("core", heading.core.to_string()), ("el", heading.el.to_string())];
     parameters
         .chain(place)
@@ -32,7 +35,7 @@ fn condition(word: &str) -> Result<(String, String), BadInput> {
         "el" => value.parse::<El>()?.to_string(),
         "cache" => value.parse::<CacheState>()?.to_string(),
         "memory" => value.parse::<MemoryType>()?.to_string(),
-        _ => arguments::value(value)?.to_string(),
+        _ => Argument::of(&name, Type::of(&name).read(value)?).as_number(),
     };
     Ok((name, value))
 }

@@ -21,11 +21,12 @@ use baremeter_pmu::{
     cpu::Midr,
     event::{CPU_CYCLES, Event, EventKey},
 };
-pub use reader::Reader;
+pub use reader::{Damage, Reader};
 use std::{
     fs::File,
     io::{self, Read},
     path::Path,
+    rc::Rc,
 };
 
 /// One run of the firmware, from its first record to its end mark.
@@ -53,6 +54,8 @@ pub struct Measurement {
     /// The slots in a cycle, if the core is modelled from a file.
     pub modelled_width: Option<u8>,
     pub calls: Calls,
+    /// The compilers and their flags.
+    pub built: Option<Rc<str>>,
     pub notes: Vec<String>,
     pub readings: Vec<(EventKey, Reading)>,
 }
@@ -79,16 +82,42 @@ pub struct Failure {
     pub fault: Option<Fault>,
 }
 
+/// Feeds `reader` a file, or standard input for `-`, and returns the last run.
+fn read_with(reader: &mut Reader, path: &Path) -> Result<Log> {
+    let (name, mut input): (_, Box<dyn Read>) = match path.to_str() {
+        Some("-") => (Path::new("standard input"), Box::new(io::stdin().lock())),
+        _ => (path, Box::new(File::open(path).map_err(files::cannot_read(path))?)),
+    };
+    io::copy(&mut input, reader).map_err(files::cannot_read(name))?;
+    reader.finish().map_err(|damage| anyhow!("{}, {damage}", name.display()))
+}
+
 impl Log {
+    pub fn empty(source: Source, model: Option<ModelSetup>) -> Self {
+        Self {
+            source,
+            model,
+            cores: Vec::new(),
+            offline: Vec::new(),
+            results: Vec::new(),
+            offers: Vec::new(),
+            checks: Vec::new(),
+            failure: None,
+        }
+    }
+
     /// Reads the last run in a file, or in standard input for `-`.
     pub fn read(path: &Path) -> Result<Self> {
-        let (name, mut input): (_, Box<dyn Read>) = match path.to_str() {
-            Some("-") => (Path::new("standard input"), Box::new(io::stdin().lock())),
-            _ => (path, Box::new(File::open(path).map_err(files::cannot_read(path))?)),
-        };
-        let mut reader = Reader::default();
-        io::copy(&mut input, &mut reader).map_err(files::cannot_read(name))?;
-        reader.finish().map_err(|damage| anyhow!("{}, {damage}", name.display()))
+        read_with(&mut Reader::default(), path)
+    }
+
+    /// Reads every run, in order. The last must be whole.
+    pub fn read_all(path: &Path) -> Result<Vec<Result<Self, Damage>>> {
+        let mut reader = Reader::of_all_runs();
+        let last = read_with(&mut reader, path)?;
+        let mut runs = reader.earlier_runs();
+        runs.push(Ok(last));
+        Ok(runs)
     }
 
     pub fn core(&self, number: usize) -> &Core {
@@ -100,7 +129,7 @@ impl Log {
 
     /// Of `pingpong` on several cores that have caches: the cycles that its line takes from one to the next.
     pub fn hand_over(&self, result: &Measurement) -> Option<f64> {
-        let (rounds, cores) = (result.parameter(PINGPONG.parameter.name)?, result.calls.together.len());
+        let (rounds, cores) = (result.parameter(PINGPONG.parameter.name)?.bits, result.calls.together.len());
         let has_one = result.heading.kernel == PINGPONG.name && cores > 1 && self.source != Source::Qemu;
         Some(result.count(CPU_CYCLES).ok().filter(|_| has_one)? / (rounds as f64 * cores as f64))
     }
@@ -144,8 +173,12 @@ impl Measurement {
         if self.is_estimated(event) { "~" } else { "" }
     }
 
-    pub fn parameter(&self, name: &str) -> Option<u64> {
-        self.heading.parameters.iter().find(|given| given.0 == name).map(|given| given.1)
+    pub fn arguments(&self) -> impl Iterator<Item = (&str, Argument)> {
+        self.heading.parameters.iter().map(|(name, bits)| (name.as_str(), Argument::of(name, *bits)))
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<Argument> {
+        self.arguments().find(|given| given.0 == name).map(|given| given.1)
     }
 
     /// The cores that ran at once, as in `0,1`.
@@ -155,10 +188,8 @@ impl Measurement {
 
     /// `lines=10 x2=3`.
     pub fn parameters(&self) -> String {
-        self.heading
-            .parameters
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
+        self.arguments()
+            .map(|(name, value)| format!("{name}={}", value.as_number()))
             .collect::<Vec<_>>()
             .join(" ")
     }
@@ -170,8 +201,7 @@ impl Measurement {
         let warmup = self.calls.warmup.map(|calls| format!(" by {calls} calls")).unwrap_or_default();
         let setup = self.calls.setup.as_ref().map(|name| format!(", after {name}")).unwrap_or_default();
         let together = self.company().map(|cores| format!(" of {cores} together")).unwrap_or_default();
-        let parameters =
-            self.heading.parameters.iter().map(|(name, value)| format!(" {name}={}", Argument(*value)));
+        let parameters = self.arguments().map(|(name, value)| format!(" {name}={value}"));
         format!(
             "{kernel}{} (core {core}{together}, EL{el}, {cache}{warmup}{memory}{setup})",
             parameters.collect::<String>()

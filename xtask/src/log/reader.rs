@@ -1,18 +1,20 @@
-//! Finds the last run in a stream of lines, and accepts it only if it is whole.
+//! Finds the runs in a stream of lines, and accepts only those that are whole.
 
 use super::{Check, Failure, Log, Measurement, Offer, lines::Lines};
 use baremeter_firmware::protocol::{
     command::PROMPT,
+    input::BadInput,
     wire::{
         BANNER, Chain, FATAL, Frame, MAGIC, Record,
         entry::{Entry, ModelSetup},
     },
 };
 use memchr::memmem::Finder;
-use std::{fmt, io, sync::LazyLock};
+use std::{fmt, io, mem, rc::Rc, sync::LazyLock};
 
-/// The most that the records of one run may hold, which bounds our memory.
-const MAX_RUN: usize = 8 << 20;
+/// The most bytes of records that are kept, which bounds our memory. The largest sweep, with 4096 points of
+/// 128 events on each of eight cores, has about 300 MiB.
+const MAX_RECORDS: usize = 512 << 20;
 
 /// Why a log cannot be trusted.
 #[derive(Debug, PartialEq)]
@@ -30,7 +32,8 @@ impl fmt::Display for Damage {
 struct Run {
     log: Log,
     chain: Chain,
-    bytes: usize,
+    /// What the last `built` record said.
+    recipe: Option<Rc<str>>,
     /// The line of the last good record, and the first line since that could be a damaged one.
     last_good: u64,
     suspect: Option<u64>,
@@ -46,11 +49,21 @@ enum State {
     Damaged(Damage),
 }
 
+/// What the lines so far add up to.
+#[derive(Default)]
+struct Runs {
+    last: State,
+    /// Those before the last, if they are wanted.
+    earlier: Option<Vec<Result<Log, Damage>>>,
+    /// Of the records that are kept.
+    bytes: usize,
+    last_line: u64,
+}
+
 #[derive(Default)]
 pub struct Reader {
     lines: Lines,
-    state: State,
-    last_line: u64,
+    runs: Runs,
 }
 
 fn damage(line: u64, what: impl fmt::Display) -> State {
@@ -58,7 +71,7 @@ fn damage(line: u64, what: impl fmt::Display) -> State {
 }
 
 impl Log {
-    fn add(&mut self, entry: Entry) -> Result<(), &'static str> {
+    fn add(&mut self, entry: Entry, recipe: &mut Option<Rc<str>>) -> Result<(), &'static str> {
         match entry {
             Entry::Result(heading, calls) => {
                 let midr =
@@ -70,6 +83,7 @@ impl Log {
                     midr,
                     modelled_width,
                     calls,
+                    built: recipe.clone(),
                     notes: Vec::new(),
                     readings: Vec::new(),
                 });
@@ -78,6 +92,7 @@ impl Log {
                 self.results.last_mut().ok_or("a reading has no kernel")?.readings.push((event, reading))
             }
             Entry::Note(text) => self.results.last_mut().ok_or("a note has no kernel")?.notes.push(text),
+            Entry::Built(text) => *recipe = (!text.is_empty()).then(|| text.into()),
             Entry::Basic(record) => return self.add_basic(record),
             Entry::Unknown(_) => {}
             Entry::Opening { .. } => return Err(OUT_OF_PLACE),
@@ -124,94 +139,162 @@ impl Run {
                 }
             };
         };
-        (self.last_good, self.suspect, self.bytes) = (line, None, self.bytes + body.len());
+        self.last_good = line;
+        self.suspect = None;
         match body.parse() {
-            _ if self.bytes > MAX_RUN => {
-                damage(line, format_args!("the run is larger than the limit of {} MiB", MAX_RUN >> 20))
-            }
             Ok(Entry::Basic(Record::End)) => State::Ended(self.log),
-            Ok(entry) => self.log.add(entry).map_or_else(|why| damage(line, why), |()| State::Open(self)),
+            Ok(entry) => match self.log.add(entry, &mut self.recipe) {
+                Ok(()) => State::Open(self),
+                Err(why) => damage(line, why),
+            },
             Err(error) => damage(line, error),
         }
     }
 }
 
-impl State {
-    fn record(self, line: u64, frame: &Frame) -> Self {
-        let mut chain = Chain::default();
-        match (chain.open(frame).map(str::parse), self) {
-            (Some(_), Self::Open(run)) if run.chain.sequence() == 1 => {
-                damage(line, "the first record is repeated")
-            }
-            (Some(Ok(Entry::Opening { source, model, .. })), _) => {
-                let log = Log {
-                    source,
-                    model,
-                    cores: vec![],
-                    offline: vec![],
-                    results: vec![],
-                    offers: vec![],
-                    checks: vec![],
-                    failure: None,
-                };
-                Self::Open(Box::new(Run { log, chain, bytes: 0, last_good: line, suspect: None }))
-            }
-            (Some(Err(error)), _) => damage(line, error),
-            (_, Self::Open(run)) => run.take(line, frame),
-            _ if frame.sequence == 0 => damage(line, "the run's first record is damaged"),
-            (_, Self::Damaged(first)) if !first.what.starts_with(NO_RUN) => Self::Damaged(first),
-            _ => damage(
-                line,
-                format_args!(
-                    "record {} belongs to no run: it is repeated, or the run's start is lost",
-                    frame.sequence
-                ),
-            ),
-        }
-    }
+/// What a line is to the runs around it.
+enum Line<'a> {
+    /// A whole first record.
+    Opening(Result<Entry, BadInput>, Chain),
+    Record(Frame<'a>),
+    /// It shows that a later boot or run has begun, and that nothing whole has come of it.
+    Break(String),
+    Prompt,
+    Other,
+}
 
-    /// A line that is no record matters only if it shows that a later boot or run has begun.
-    fn other_line(self, line: u64, text: &[u8]) -> Self {
+impl<'a> Line<'a> {
+    fn of(text: &'a [u8]) -> Self {
         static SIGNS: LazyLock<[Finder; 4]> = LazyLock::new(|| {
             [FATAL, BANNER, &format!("{MAGIC} "), PROMPT].map(|sign| Finder::new(sign).into_owned())
         });
+        if let Some(frame) = Frame::find(text) {
+            let mut chain = Chain::default();
+            return match chain.open(&frame) {
+                Some(body) => Self::Opening(body.parse(), chain),
+                None => Self::Record(frame),
+            };
+        }
         let [fatal, banner, magic, prompt] = &*SIGNS;
+        if let Some(at) = fatal.find(text) {
+            Self::Break(String::from_utf8_lossy(&text[at..]).escape_debug().to_string())
+        } else if banner.find(text).is_some() {
+            Self::Break(NO_RUN.into())
+        } else if magic.find(text).is_some() {
+            Self::Break(DAMAGED_OPENING.into())
+        } else if prompt.find(text).is_some() {
+            Self::Prompt
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl State {
+    fn opened_by(entry: Result<Entry, BadInput>, chain: Chain, line: u64) -> Self {
+        match entry {
+            Ok(Entry::Opening { source, model, .. }) => {
+                let log = Log::empty(source, model);
+                Self::Open(Box::new(Run { log, chain, recipe: None, last_good: line, suspect: None }))
+            }
+            Ok(_) => damage(line, DAMAGED_OPENING),
+            Err(error) => damage(line, error),
+        }
+    }
+
+    /// `None` if there has been no run.
+    fn close(self) -> Option<Result<Log, Damage>> {
         match self {
-            _ if let Some(at) = fatal.find(text) => {
-                damage(line, String::from_utf8_lossy(&text[at..]).escape_debug())
-            }
-            _ if banner.find(text).is_some() => damage(line, NO_RUN),
-            _ if magic.find(text).is_some() => damage(line, "the run's first record is damaged"),
-            Self::Open(mut run) if prompt.find(text).is_none() => {
-                run.suspect.get_or_insert(line);
-                Self::Open(run)
-            }
-            state => state,
+            Self::Nothing => None,
+            Self::Ended(log) => Some(Ok(log)),
+            Self::Damaged(damage) => Some(Err(damage)),
+            Self::Open(run) => Some(Err(Damage {
+                line: run.suspect.unwrap_or(run.last_good),
+                what: "the run stops here, with no end mark".into(),
+            })),
         }
     }
 }
 
 const OUT_OF_PLACE: &str = "the record is out of place";
 const NO_RUN: &str = "the firmware started here, and no run follows";
+const DAMAGED_OPENING: &str = "the run's first record is damaged";
 
-impl Reader {
-    fn on_line(state: &mut State, last_line: &mut u64) -> impl FnMut(u64, &[u8]) {
-        move |line, text| {
-            *last_line = line;
-            *state = match (std::mem::take(state), Frame::find(text)) {
-                (state, Some(frame)) => state.record(line, &frame),
-                (state, None) => state.other_line(line, text),
-            };
+impl Runs {
+    /// Makes the last run an earlier one.
+    fn begin(&mut self, next: State) {
+        let closed = mem::replace(&mut self.last, next).close();
+        let Some(earlier) = &mut self.earlier else {
+            self.bytes = 0;
+            return;
+        };
+        match closed {
+            Some(Err(damage)) if damage.what == NO_RUN => {}
+            closed => earlier.extend(closed),
         }
     }
 
+    fn take_record(&mut self, number: u64, frame: &Frame) {
+        let stray = || {
+            let sequence = frame.sequence;
+            damage(
+                number,
+                format!("record {sequence} belongs to no run: it is repeated, or the run's start is lost"),
+            )
+        };
+        match mem::take(&mut self.last) {
+            State::Open(run) => self.last = run.take(number, frame),
+            State::Damaged(first) if frame.sequence != 0 && first.what != NO_RUN => {
+                self.last = State::Damaged(first)
+            }
+            closed => {
+                self.last = closed;
+                self.begin(if frame.sequence == 0 { damage(number, DAMAGED_OPENING) } else { stray() });
+            }
+        }
+    }
+
+    fn take_line(&mut self, number: u64, text: &[u8]) {
+        self.last_line = number;
+        if self.earlier.is_some() && self.bytes > MAX_RECORDS {
+            return;
+        }
+        let line = Line::of(text);
+        let is_open = matches!(self.last, State::Open(_));
+        if matches!(line, Line::Opening(..) | Line::Break(_)) || is_open && matches!(line, Line::Record(_)) {
+            self.bytes += text.len();
+        }
+        match (line, &mut self.last) {
+            (Line::Opening(..), State::Open(run)) if run.chain.sequence() == 1 => {
+                self.last = damage(number, "the first record is repeated")
+            }
+            (Line::Opening(entry, chain), _) => self.begin(State::opened_by(entry, chain, number)),
+            (Line::Record(frame), _) => self.take_record(number, &frame),
+            (Line::Break(what), _) => self.begin(damage(number, what)),
+            (Line::Other, State::Open(run)) => run.suspect = run.suspect.or(Some(number)),
+            (Line::Other | Line::Prompt, _) => {}
+        }
+        if self.bytes > MAX_RECORDS {
+            self.last =
+                damage(number, format!("the records are larger than the limit of {} MiB", MAX_RECORDS >> 20));
+            self.bytes = if self.earlier.is_some() { self.bytes } else { 0 };
+        }
+    }
+}
+
+impl Reader {
+    /// Keeps every run, and not only the last.
+    pub fn of_all_runs() -> Self {
+        Self { runs: Runs { earlier: Some(Vec::new()), ..Runs::default() }, ..Self::default() }
+    }
+
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.lines.feed(bytes, Self::on_line(&mut self.state, &mut self.last_line));
+        self.lines.feed(bytes, |number, text| self.runs.take_line(number, text));
     }
 
     /// The failure in the log that is open, or that has just ended.
     pub fn failure(&self) -> Option<&Failure> {
-        match &self.state {
+        match &self.runs.last {
             State::Open(run) => run.log.failure.as_ref(),
             State::Ended(log) => log.failure.as_ref(),
             _ => None,
@@ -219,24 +302,20 @@ impl Reader {
     }
 
     pub fn has_failed(&self) -> bool {
-        !matches!(&self.state, State::Open(run) if run.log.failure.is_none())
+        !matches!(&self.runs.last, State::Open(run) if run.log.failure.is_none())
     }
 
     /// The last run so far. Reading may go on, and lines keep their numbers.
     pub fn finish(&mut self) -> Result<Log, Damage> {
-        self.lines.flush(Self::on_line(&mut self.state, &mut self.last_line));
-        match std::mem::take(&mut self.state) {
-            State::Ended(log) => Ok(log),
-            State::Damaged(damage) => Err(damage),
-            State::Open(run) => Err(Damage {
-                line: run.suspect.unwrap_or(run.last_good),
-                what: "the run stops here, with no end mark".into(),
-            }),
-            State::Nothing => Err(Damage {
-                line: self.last_line.max(1),
-                what: "the end, and there was no baremeter record".into(),
-            }),
-        }
+        self.lines.flush(|number, text| self.runs.take_line(number, text));
+        let line = self.runs.last_line.max(1);
+        let nothing = || Err(Damage { line, what: "the end, and there was no baremeter record".into() });
+        mem::take(&mut self.runs.last).close().unwrap_or_else(nothing)
+    }
+
+    /// The runs before the one that [`Self::finish`] gave.
+    pub fn earlier_runs(self) -> Vec<Result<Log, Damage>> {
+        self.runs.earlier.unwrap_or_default()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Style;
 use crate::{
-    arguments::Argument,
+    arguments::{Argument, Type},
     log::{Log, Measurement},
 };
 use baremeter_firmware::protocol::request::Parameters;
@@ -12,6 +12,7 @@ use baremeter_firmware::{
     protocol::{input::Size, wire::Core},
 };
 use baremeter_pmu::event::EventKey;
+use std::cmp::Ordering;
 
 /// A curve has stepped once its rate stays above this share of its last. Below it lie the few misses
 /// that page tables cause in a cache that is just full; above it, random replacement one way over.
@@ -37,7 +38,7 @@ pub struct Curve {
     /// The event, and what else tells it from the other curves: nothing, a core, or a kernel.
     pub event_label: String,
     pub series_label: String,
-    /// In order of the parameter.
+    /// In order of the parameter, whose values are bits as in a plan.
     pub points: Vec<(u64, f64)>,
     /// The last value before the step, and the first after it.
     pub step: Option<(u64, u64)>,
@@ -66,7 +67,24 @@ impl Axis {
     }
 
     pub fn show(&self, value: u64) -> String {
-        if self.is_size() { Size(value).to_string() } else { Argument(value).to_string() }
+        if self.is_size() { Size(value).to_string() } else { self.argument(value).to_string() }
+    }
+
+    pub fn argument(&self, bits: u64) -> Argument {
+        Argument::of(&self.name, bits)
+    }
+
+    pub fn is_floating(&self) -> bool {
+        Type::of(&self.name) != Type::Integer
+    }
+
+    /// A result's place along it. An infinity or a NaN has none.
+    fn place(&self, result: &Measurement) -> Option<u64> {
+        result.parameter(&self.name).filter(|value| value.as_f64().is_finite()).map(|value| value.bits)
+    }
+
+    pub fn order(&self, left: u64, right: u64) -> Ordering {
+        self.argument(left).as_f64().total_cmp(&self.argument(right).as_f64()).then(left.cmp(&right))
     }
 
     fn remark(&self, event: EventKey, step: Option<(u64, u64)>, core: &Core) -> Option<String> {
@@ -107,7 +125,7 @@ fn step(rates: &[(u64, f64)], unit: u64, stray: f64) -> Option<(u64, u64)> {
 /// The results that lie on one curve: those of one core, kernel and setting of the other parameters.
 fn series<'a>(log: &'a Log, axis: &Axis) -> Vec<(Parameters, Vec<&'a Measurement>)> {
     let mut series: Vec<(Parameters, Vec<&Measurement>)> = Vec::new();
-    for result in log.results.iter().filter(|result| result.parameter(&axis.name).is_some()) {
+    for result in log.results.iter().filter(|result| axis.place(result).is_some()) {
         let others: Parameters = result
             .heading
             .parameters
@@ -124,7 +142,10 @@ fn series<'a>(log: &'a Log, axis: &Axis) -> Vec<(Parameters, Vec<&'a Measurement
             None => series.push((others, vec![result])),
         }
     }
-    series.iter_mut().for_each(|(_, results)| results.sort_by_key(|result| result.parameter(&axis.name)));
+    for (_, results) in &mut series {
+        let place = |result: &Measurement| axis.place(result).unwrap_or_default();
+        results.sort_by(|left, right| axis.order(place(left), place(right)));
+    }
     series
 }
 
@@ -141,7 +162,8 @@ pub fn curves(log: &Log, axis: &Axis, style: &Style) -> Vec<Curve> {
     let mut curves = Vec::new();
     for (parameters, results) in series(log, axis) {
         let (kernel, core) = (&results[0].heading.kernel, results[0].heading.core);
-        let settings = parameters.iter().map(|(name, value)| format!("{name}={}", Argument(*value)));
+        let settings =
+            parameters.iter().map(|(name, value)| format!("{name}={}", Argument::of(name, *value)));
         let label = several_kernels
             .then(|| kernel.clone())
             .into_iter()
@@ -150,12 +172,12 @@ pub fn curves(log: &Log, axis: &Axis, style: &Style) -> Vec<Curve> {
         let series_label = label.collect::<Vec<_>>().join(" ");
         for &(event, _) in &results[0].readings {
             let along = |value: &dyn Fn(&Measurement) -> Option<f64>| -> Vec<(u64, f64)> {
-                results.iter().filter_map(|result| result.parameter(&axis.name).zip(value(result))).collect()
+                results.iter().filter_map(|result| axis.place(result).zip(value(result))).collect()
             };
             let counts = along(&|result| result.count(event).ok());
             let rates: Vec<_> = counts
                 .iter()
-                .filter(|count| count.0 >= unit)
+                .filter(|count| count.0 >= unit && !axis.is_floating())
                 .map(|&(x, count)| (x, count / (x / unit) as f64))
                 .collect();
             let step = step(&rates, unit, if log.source == Source::Hardware { STRAY_EVENTS } else { 0.0 });

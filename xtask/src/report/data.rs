@@ -37,8 +37,7 @@ fn reading(reading: &Reading) -> Json {
 
 fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
     let heading = &result.heading;
-    let parameters: Map<_, _> =
-        heading.parameters.iter().map(|(name, value)| (name.clone(), (*value).into())).collect();
+    let parameters: Map<_, _> = result.arguments().map(|(name, value)| (name.into(), value.json())).collect();
     let mut events = Map::new();
     for (event, own) in &result.readings {
         let mut own = reading(own);
@@ -56,6 +55,7 @@ fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
     let calls = &result.calls;
     let known = [
         ("returned", json!(calls.returned)),
+        ("built", json!(result.built.as_deref())),
         ("setup", json!(calls.setup)),
         ("warmup", json!(calls.warmup)),
         ("together", json!(Some(&calls.together).filter(|cores| !cores.is_empty()))),

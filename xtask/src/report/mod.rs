@@ -52,8 +52,8 @@ impl Style {
 
     /// The event's value divided by `--per`, where both exist.
     pub fn divided(&self, result: &Measurement, event: EventKey) -> Option<f64> {
-        let divisor = result.parameter(self.per.as_ref()?).filter(|&divisor| divisor > 0)?;
-        Some(result.count(event).ok()? / divisor as f64)
+        let divisor = result.parameter(self.per.as_ref()?)?.as_f64();
+        Some(result.count(event).ok()? / divisor).filter(|quotient| quotient.is_finite())
     }
 
     pub fn results(&self, log: &Log) -> Result<String> {

@@ -61,9 +61,12 @@ impl<'a> Plot<'a> {
     ) -> Option<Self> {
         let curves: Vec<_> = curves.take(MAX_CURVES).collect();
         let points = || curves.iter().flat_map(|(_, curve)| &curve.points);
-        let ends = (points().map(|point| point.0).min()?, points().map(|point| point.0).max()?);
+        let places = || points().map(|point| point.0);
+        let order = |left: &u64, right: &u64| axis.order(*left, *right);
+        let ends = (places().min_by(order)?, places().max_by(order)?);
         let is_logarithmic = [
-            axis.is_size() || calls_for_logarithm(points().map(|point| point.0 as f64)),
+            axis.is_size()
+                || (!axis.is_floating() && calls_for_logarithm(places().map(|place| place as f64))),
             !axis.is_per_load() && calls_for_logarithm(points().map(|point| point.1)),
         ];
         let (low, high) =
@@ -78,7 +81,13 @@ impl<'a> Plot<'a> {
 
     /// From the first value, so that addresses keep their precision.
     fn x(&self, value: u64) -> f64 {
-        if self.is_logarithmic[0] { (value as f64).log2() } else { (value - self.origin()) as f64 }
+        if self.axis.is_floating() {
+            self.axis.argument(value).as_f64()
+        } else if self.is_logarithmic[0] {
+            (value as f64).log2()
+        } else {
+            (value - self.origin()) as f64
+        }
     }
 
     fn origin(&self) -> u64 {
@@ -90,6 +99,9 @@ impl<'a> Plot<'a> {
     }
 
     fn x_label(&self, x: f64) -> String {
+        if self.axis.is_floating() {
+            return format!("{:?}", x as f32);
+        }
         match (x.fract() == 0.0, self.is_logarithmic[0]) {
             (true, true) => Size(x.exp2() as u64).to_string(),
             (true, false) => self.axis.show(self.origin().saturating_add(x as u64)),
@@ -103,7 +115,9 @@ impl<'a> Plot<'a> {
     }
 
     fn width(&self) -> Range<f64> {
-        self.x(self.ends.0)..self.x(self.ends.1).max(self.x(self.ends.0) + 1.0)
+        let start = self.x(self.ends.0);
+        let end = self.x(self.ends.1);
+        if self.axis.is_floating() && end > start { start..end } else { start..end.max(start + 1.0) }
     }
 
     pub fn terminal(&self) -> String {
@@ -154,11 +168,8 @@ impl<'a> Plot<'a> {
         let whole_steps = |range: &Range<f64>| ((range.end - range.start) as usize).saturating_add(1);
         let mut mesh = chart.configure_mesh();
         mesh.light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.1)).label_style(("sans-serif", 16));
-        mesh.x_labels(whole_steps(&width).min(16)).y_labels(if self.is_logarithmic[1] {
-            whole_steps(&self.height).min(10)
-        } else {
-            7
-        });
+        mesh.x_labels(if self.axis.is_floating() { 8 } else { whole_steps(&width).min(16) })
+            .y_labels(if self.is_logarithmic[1] { whole_steps(&self.height).min(10) } else { 7 });
         let (x_label, y_label) = (|x: &f64| self.x_label(*x), |y: &f64| self.y_label(*y));
         mesh.x_label_formatter(&x_label)
             .y_label_formatter(&y_label)

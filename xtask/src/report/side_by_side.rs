@@ -2,7 +2,6 @@
 
 use super::{Style, ratio, table::Table, text};
 use crate::{
-    arguments::Argument,
     log::{Log, Measurement},
     metrics::{Kind, METRICS},
 };
@@ -19,8 +18,7 @@ fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> 
 /// Everything but its kernel that tells a result from others, by name.
 fn settings(result: &Measurement) -> Vec<(String, String)> {
     let (heading, calls) = (&result.heading, &result.calls);
-    let parameters =
-        heading.parameters.iter().map(|(name, value)| (name.clone(), Argument(*value).to_string()));
+    let parameters = result.arguments().map(|(name, value)| (name.into(), value.to_string()));
     let others = [
         ("core", Some(heading.core.to_string())),
         ("together", result.company()),

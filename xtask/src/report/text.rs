@@ -39,7 +39,7 @@ fn published(result: &Measurement, event: EventKey) -> Option<u32> {
 fn answer(result: &Measurement) -> Option<u64> {
     let is_built_in = Kernel::find(&result.heading.kernel)
         .is_some_and(|kernel| result.parameter(kernel.parameter.name).is_some());
-    let given = result.parameter("x0").unwrap_or(REGION);
+    let given = result.parameter("x0").map_or(REGION, |x0| x0.bits);
     result.calls.returned.filter(|&x0| !is_built_in && result.heading.copies == 1 && x0 != given)
 }
 
@@ -109,7 +109,7 @@ pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
     if let Some(cycles) = log.hand_over(result) {
         text += &format!("  {}{cycles:.0} cycles from one core to the next\n", result.mark(CPU_CYCLES));
     }
-    text.extend(answer(result).map(|x0| format!("  returned {} in x0\n", Argument(x0))));
+    text.extend(answer(result).map(|x0| format!("  returned {} in x0\n", Argument::integer(x0))));
     text.extend(result.notes.iter().map(|note| format!("  note: {note}\n")));
     text
 }

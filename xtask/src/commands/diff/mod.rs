@@ -2,6 +2,7 @@
 
 mod limit;
 mod setup;
+mod side;
 
 use super::Outcome;
 use crate::{
@@ -10,15 +11,16 @@ use crate::{
     log::{Log, Measurement},
     report::{self, Format, table::Table},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use baremeter_firmware::{
     bad,
     protocol::{input::BadInput, reading::Reading},
 };
 use limit::Limit;
+use side::Side;
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 #[derive(clap::Args)]
@@ -62,25 +64,31 @@ impl Tolerance {
     }
 }
 
-fn read(path: &Path) -> Result<Log> {
-    let log = Log::read(path)?;
-    log.ensure_measured().with_context(|| path.display().to_string())?;
-    Ok(log)
+/// A result as each side has it.
+struct Pair<'a> {
+    title: String,
+    before: Option<&'a Measurement>,
+    after: Option<&'a Measurement>,
 }
 
-/// Results with the same title, in order where there are several.
-fn pairs<'a>(before: &'a Log, after: &'a Log) -> Vec<[Option<&'a Measurement>; 2]> {
+/// Results with the same title, in order where there are several. `targets` are all that the files hold, if
+/// either holds several.
+fn pair_results<'a>(logs: [Option<&'a Log>; 2], targets: &[&Log]) -> Vec<Pair<'a>> {
+    let [before, after] = logs.map(|log| log.map_or(&[][..], |log| &log.results));
+    let title = |log: Option<&Log>, result: &Measurement| match log.filter(|_| !targets.is_empty()) {
+        Some(log) => format!("{} on {}", result.title(), setup::describe_target(log, result, targets)),
+        None => result.title(),
+    };
     let mut waiting: HashMap<String, VecDeque<usize>> = HashMap::new();
-    let mut pairs: Vec<_> = before.results.iter().map(|result| [Some(result), None]).collect();
-    before
-        .results
-        .iter()
-        .enumerate()
-        .for_each(|(index, result)| waiting.entry(result.title()).or_default().push_back(index));
-    for result in &after.results {
+    let mut pairs = Vec::new();
+    for (index, result) in before.iter().enumerate() {
+        waiting.entry(result.title()).or_default().push_back(index);
+        pairs.push(Pair { title: title(logs[0], result), before: Some(result), after: None });
+    }
+    for result in after {
         match waiting.get_mut(&result.title()).and_then(VecDeque::pop_front) {
-            Some(index) => pairs[index][1] = Some(result),
-            None => pairs.push([None, Some(result)]),
+            Some(index) => pairs[index].after = Some(result),
+            None => pairs.push(Pair { title: title(logs[1], result), before: None, after: Some(result) }),
         }
     }
     pairs
@@ -101,7 +109,7 @@ fn shown(subject: Subject, result: Option<&Measurement>) -> String {
 
 impl Options {
     /// The rows of a result that the later log has, and what of it a limit applied to.
-    fn compare(&self, old: Option<&Measurement>, new: &Measurement) -> (Vec<Row>, Vec<String>) {
+    fn compare(&self, title: &str, old: Option<&Measurement>, new: &Measurement) -> (Vec<Row>, Vec<String>) {
         let events = old
             .into_iter()
             .chain([new])
@@ -132,7 +140,7 @@ impl Options {
                     .filter(|(was, _)| *was != 0.0)
                     .map(|(was, is)| format!("{:+.1}%", 100.0 * (is - was) / was.abs()));
                 rows.push([
-                    new.title(),
+                    title.into(),
                     name,
                     shown(subject, old),
                     shown(subject, Some(new)),
@@ -144,21 +152,26 @@ impl Options {
         (rows, judged)
     }
 
-    fn rows(&self, before: &Log, after: &Log) -> Result<Vec<Row>, BadInput> {
-        let whole = |what: String, was: &str, is: &str, failure: &str| {
-            [&what, "", was, is, "", failure].map(String::from)
+    fn rows(&self, targets: &[[Option<&Log>; 2]], pairs: &[Pair]) -> Result<Vec<Row>, BadInput> {
+        let whole = |what: &str, was: &str, is: &str, failure: &str| {
+            [what, "", was, is, "", failure].map(String::from)
         };
-        let (mut rows, mut judged) = (Vec::new(), HashSet::new());
-        if before.source != after.source {
-            rows.push(whole("source".into(), before.source.word(), after.source.word(), ""));
+        let mut rows = Vec::new();
+        let mut judged = HashSet::new();
+        if let [[Some(before), Some(after)]] = targets
+            && before.source != after.source
+        {
+            rows.push(whole("source", before.source.word(), after.source.word(), ""));
         }
-        for [old, new] in pairs(before, after) {
-            let Some(new) = new else {
-                rows.extend(old.map(|old| whole(old.title(), "measured", "absent", "is gone")));
+        for Pair { title, before, after } in pairs {
+            let Some(after) = after else {
+                rows.push(whole(title, "measured", "absent", "is gone"));
                 continue;
             };
-            rows.extend(old.is_none().then(|| whole(new.title(), "absent", "measured", "")));
-            let (own, subjects) = self.compare(old, new);
+            if before.is_none() {
+                rows.push(whole(title, "absent", "measured", ""));
+            }
+            let (own, subjects) = self.compare(title, *before, after);
             rows.extend(own);
             judged.extend(subjects);
         }
@@ -173,15 +186,37 @@ impl Options {
     }
 }
 
+/// Each once, in order.
+fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut found = Vec::new();
+    for item in items {
+        if !found.contains(&item) {
+            found.push(item);
+        }
+    }
+    found
+}
+
 pub fn run(options: &Options) -> Result<Outcome> {
-    let (before, after, is_gate) =
-        (read(&options.before)?, read(&options.after)?, !options.fail_on.is_empty());
-    let setup = setup::differences([&before, &after]);
-    let mut remarks: Vec<String> = setup.iter().map(ToString::to_string).collect();
+    let before = Side::read(&options.before)?;
+    let after = Side::read(&options.after)?;
+    let is_gate = !options.fail_on.is_empty();
+    let targets = side::pair_targets(&before, &after);
+    let logs: Vec<&Log> = targets.iter().flatten().flatten().copied().collect();
+    let to_tell_apart = if targets.len() > 1 { &logs[..] } else { &[] };
+    let pairs: Vec<Pair> = targets.iter().flat_map(|&logs| pair_results(logs, to_tell_apart)).collect();
+
+    let on_both_sides = targets.iter().filter_map(|&[before, after]| Some([before?, after?]));
+    let mut setup = distinct(on_both_sides.flat_map(setup::differences));
+    setup
+        .extend(setup::result_differences(pairs.iter().filter_map(|pair| Some([pair.before?, pair.after?]))));
+    let left_out = [&before.remarks[..], &after.remarks].concat();
+    let mut remarks: Vec<String> = setup.iter().map(ToString::to_string).chain(left_out.clone()).collect();
     if is_gate && setup.iter().any(|difference| difference.is_decisive) {
         return Err(bad!("--fail-on needs logs from one kind of target.\n{}", remarks.join("\n")).into());
     }
-    let rows = options.rows(&before, &after)?;
+    let sources = distinct(logs.iter().map(|log| log.source));
+    let rows = options.rows(&targets, &pairs)?;
     let failures = rows.iter().filter(|row| !row[5].is_empty()).count();
     let columns = &["result", "event", "before", "after", "change", "failure"][..if is_gate { 6 } else { 5 }];
     let mut table = Table::new(columns);
@@ -192,9 +227,10 @@ pub fn run(options: &Options) -> Result<Outcome> {
                 .map(|cell| Some(cell.as_str()).filter(|cell| !cell.is_empty()).into()),
         );
     }
-    let same = rows
-        .is_empty()
-        .then(|| format!("No difference in {} results (source: {}).", before.results.len(), before.source));
+    let same = rows.is_empty().then(|| {
+        let sources: Vec<&str> = sources.iter().map(|source| source.word()).collect();
+        format!("No difference in {} results (source: {}).", pairs.len(), sources.join(", "))
+    });
     let verdict = is_gate.then(|| {
         if failures == 0 {
             "Every limit holds.".into()
@@ -204,10 +240,11 @@ pub fn run(options: &Options) -> Result<Outcome> {
     });
     files::print(match options.format {
         Format::Text | Format::Table | Format::Markdown => {
-            if options.format != Format::Text && same.is_none() && before.source == after.source {
-                remarks.insert(0, report::source_line(after.source));
+            let has_source_row = targets.len() == 1 && sources.len() > 1;
+            if options.format != Format::Text && same.is_none() && !has_source_row {
+                remarks.splice(0..0, sources.iter().copied().map(report::source_line));
             }
-            let notes = if same.is_none() { report::notes(&after) } else { Vec::new() };
+            let notes = distinct(after.targets.iter().filter(|_| same.is_none()).flat_map(report::notes));
             table.page(
                 &remarks,
                 &same.into_iter().chain(notes).chain(verdict).collect::<Vec<_>>(),
@@ -215,7 +252,8 @@ pub fn run(options: &Options) -> Result<Outcome> {
             )
         }
         Format::Json => {
-            table.json("differences", [("setup", setup.iter().map(|difference| difference.json()).collect())])
+            let setup = setup.iter().map(|difference| difference.json()).collect();
+            table.json("differences", [("setup", setup), ("left_out", left_out.into())])
         }
         Format::Csv => {
             remarks.iter().for_each(|remark| tell!("{remark}"));

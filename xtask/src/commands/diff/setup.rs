@@ -1,10 +1,16 @@
 //! What differs between two logs besides their counts, and so may explain those.
 
-use crate::log::Log;
+use crate::{
+    arguments::Argument,
+    log::{Log, Measurement},
+};
 use baremeter_firmware::{measure::support::Source, protocol::wire::Core};
 use serde_json::{Value as Json, json};
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
+const SETTING: &str = "the model's setting ";
+
+#[derive(PartialEq)]
 pub struct SetupDifference {
     what: String,
     /// `None` where a log is too old to say.
@@ -68,7 +74,62 @@ pub fn differences(logs: [&Log; 2]) -> Vec<SetupDifference> {
         for name in names {
             let values = models
                 .map(|model| Some(model?.settings.iter().find(|setting| setting.0 == *name)?.1.clone()));
-            compare(format!("the model's setting {name}"), values, true);
+            compare(format!("{SETTING}{name}"), values, true);
+        }
+    }
+    found
+}
+
+/// Whether counts from the two can be held against each other.
+pub fn is_one_target(logs: [&Log; 2]) -> bool {
+    let is_alike = |core: &Core| {
+        let other = logs[1].cores.iter().find(|other| other.number == core.number);
+        other.is_none_or(|other| name(other) == name(core) && other.caches == core.caches)
+    };
+    logs[0].cores.iter().all(is_alike) && !differences(logs).iter().any(|difference| difference.is_decisive)
+}
+
+/// What tells a target from the others in one file.
+pub fn describe_target(log: &Log, result: &Measurement, others: &[&Log]) -> String {
+    let core = log.core(result.heading.core);
+    let mut words = vec![name(core)];
+    let namesakes = others.iter().filter(|other| other.cores.iter().any(|own| name(own) == words[0]));
+    for difference in namesakes.flat_map(|other| differences([log, other])).collect::<Vec<_>>() {
+        let [Some(own), _] = difference.values else { continue };
+        let word = match difference.what.strip_prefix(SETTING) {
+            Some(setting) => format!("{setting} {own}"),
+            None => own,
+        };
+        if difference.is_decisive && !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    words.join(", ")
+}
+
+/// How results that are compared were built and what they returned. Each kernel gets one remark of a kind.
+pub fn result_differences<'a>(pairs: impl Iterator<Item = [&'a Measurement; 2]>) -> Vec<SetupDifference> {
+    let mut found = Vec::new();
+    let mut seen_builds = HashSet::new();
+    let mut seen = HashSet::new();
+    let mut remark = |what: String, values| found.push(SetupDifference { what, values, is_decisive: false });
+    for results in pairs {
+        let kernel = &results[1].heading.kernel;
+        let builds = results.map(|result| result.built.as_deref());
+        if builds[0] != builds[1] && seen_builds.insert(builds) {
+            remark("the compiler or its flags".into(), builds.map(|build| build.map(String::from)));
+        }
+        let copies = results.map(|result| result.heading.copies);
+        if copies[0] != copies[1] && seen.insert(("copies", kernel)) {
+            remark(format!("the copies of {kernel}"), copies.map(|copies| Some(copies.to_string())));
+        }
+        // What a snippet leaves in x0 is no answer.
+        if let ([Some(before), Some(after)], [1, 1]) = (results.map(|result| result.calls.returned), copies)
+            && before != after
+            && seen.insert(("returned", kernel))
+        {
+            let values = [before, after].map(|value| Some(Argument::integer(value).to_string()));
+            remark(format!("what {} returned", results[1].title()), values);
         }
     }
     found

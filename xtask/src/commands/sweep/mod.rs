@@ -7,7 +7,9 @@ use super::{
     measure::{MeasureOptions, ensure_taken, set_parameter},
 };
 use crate::{
+    arguments::{Argument, Type},
     compile::Job,
+    expect::Expectations,
     files,
     log::Log,
     report::{
@@ -28,7 +30,7 @@ use baremeter_firmware::{
 };
 use serde_json::{Value as Json, json};
 use std::path::PathBuf;
-use values::{MAX_POINTS, Step, is_swept, values};
+use values::{MAX_POINTS, Step, floating_values, is_swept, values};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,10 +68,11 @@ impl Options {
                 return Err(bad!("{name} is swept twice; join its values with a comma"));
             }
             let is_size = self.built_ins(&name).any(|kernel| kernel.parameter.is_size());
-            swept.push(Swept {
-                values: values(text, if is_size { Step::Times(2) } else { Step::Plus(1) }),
-                name,
-            });
+            let values = match Type::of(&name) {
+                Type::Integer => values(text, if is_size { Step::Times(2) } else { Step::Plus(1) }),
+                floating => floating_values(text, floating),
+            };
+            swept.push(Swept { name, values });
         }
         match swept.is_empty() {
             true => Err(bad!(
@@ -92,7 +95,7 @@ impl Options {
         Axis { kernel: if let [only] = kernels[..] { Some(only) } else { None }, others, name }
     }
 
-    fn jobs(&self, swept: &[Swept]) -> Result<Vec<Job>> {
+    fn jobs(&self, swept: &[Swept], expectations: Option<&Expectations>) -> Result<Vec<Job>> {
         let mut jobs = self.measure.jobs(&self.kernels, CacheState::Warm)?;
         for request in
             jobs.iter_mut().map(|job| &mut job.plan.request).filter(|_| self.measure.events.is_empty())
@@ -101,6 +104,7 @@ impl Options {
                 request.events = steps.iter().map(|step| step.0).collect();
             }
         }
+        self.measure.add_expected_events(&mut jobs, expectations)?;
         let mut fixed = self.measure.parameters.iter().filter(|setting| !is_swept(setting));
         fixed.try_for_each(|setting| set_parameter(&mut jobs, setting))?;
         for Swept { name, values } in swept {
@@ -200,7 +204,9 @@ impl Options {
 }
 
 fn step(curve: &Curve, axis: &Axis) -> Option<Json> {
-    let ((after, by), others) = (curve.step?, curve.parameters.iter().cloned().collect::<Json>());
+    let (after, by) = curve.step?;
+    let others: Json =
+        curve.parameters.iter().map(|(name, bits)| (name, Argument::of(name, *bits).json())).collect();
     Some(json!({
         "event": curve.event.to_string(), "core": curve.core, "param": axis.name, "after": after, "by": by,
         "kernel": curve.kernel, "params": others,
@@ -211,7 +217,7 @@ pub fn run(options: &Options) -> Result<Outcome> {
     let (measure, swept) = (&options.measure, options.swept()?);
     let mut files = measure.files(&options.kernels);
     files.outputs.extend(options.plot.as_deref());
-    let obtain = || measure.measure(&options.jobs(&swept)?);
+    let obtain = |expectations: Option<&_>| measure.measure(&options.jobs(&swept, expectations)?);
     measure.results.conclude_with(
         files,
         obtain,

@@ -1,7 +1,7 @@
 //! The values of a swept parameter: a list such as `1,10,100`, whose items may be ranges such as
 //! `4K..4M`, `16..4M:x2` or `0..64:+8`.
 
-use crate::arguments::value;
+use crate::arguments::{Type, value};
 use baremeter_firmware::{
     bad,
     protocol::input::{BadInput, size, strip_prefix},
@@ -57,6 +57,14 @@ pub fn values(text: &str, usual: Step) -> Result<Vec<u64>, BadInput> {
         }
     }
     Ok(values)
+}
+
+/// The values of a floating-point parameter. A range of those would end wherever its rounding left it.
+pub fn floating_values(text: &str, kind: Type) -> Result<Vec<u64>, BadInput> {
+    if text.contains("..") {
+        return Err(bad!("a floating-point parameter takes a list, such as 0.5,1,2, and no range"));
+    }
+    text.split(',').map(|item| kind.read(item)).collect()
 }
 
 #[cfg(test)]
