@@ -131,6 +131,13 @@ impl Folder {
         self.command(line).output().unwrap().into()
     }
 
+    /// Runs another program here, which must succeed.
+    #[track_caller]
+    pub fn tool(&self, line: &str) -> Ran {
+        let words = shlex::split(line).unwrap();
+        Ran::from(Command::new(&words[0]).args(&words[1..]).current_dir(self.0.path()).output().unwrap()).ok()
+    }
+
     pub fn pipe(&self, input: impl AsRef<[u8]>, line: &str) -> Ran {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
@@ -205,6 +212,11 @@ pub fn counts(results: &Value, event: &str) -> Vec<i64> {
         .inspect(|value| assert_eq!(value.fract(), 0.0, "{event}"))
         .map(|value| value as i64)
         .collect()
+}
+
+/// All events of each result.
+pub fn readings(results: &Value) -> Vec<&Value> {
+    results["results"].as_array().unwrap().iter().map(|result| &result["events"]).collect()
 }
 
 /// Several events of the first result.

@@ -65,6 +65,24 @@ fn nothing_is_left_after_ctrl_c_or_termination() {
 }
 
 #[test]
+fn termination_while_compiling_ends_the_compiler_and_what_it_has_started() {
+    let folder = Folder::new();
+    let identity = "case \"$*\" in *-dM*) echo '#define __clang__ 1'; exit;; esac";
+    script(&folder, "cc", &format!("{identity}\nsleep 600 &\necho $! > started\nmv started pid\nwait"));
+    folder.write("k.c", "void k(void) {}");
+    let mut running = Running(folder.command("run k.c").env("BAREMETER_CC", "./cc").spawn().unwrap());
+    let sleeper = eventually("the compiler to start", || fs::read_to_string(folder.path("pid")).ok());
+    kill(Pid::from_raw(running.0.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(running.0.wait().unwrap().code(), Some(130));
+    // An orphan stays a zombie where nothing reaps it.
+    let has_ended = || {
+        fs::read_to_string(format!("/proc/{}/stat", sleeper.trim()))
+            .map_or(true, |stat| stat.contains(") Z "))
+    };
+    eventually("the compiler's child to end", || has_ended().then_some(()));
+}
+
+#[test]
 fn runs_at_once_do_not_collide() {
     let folder = Folder::new();
     let start = |lines| {

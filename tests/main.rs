@@ -8,10 +8,12 @@ mod harness;
 
 mod annotate;
 mod boot;
+mod builds;
 mod cards;
 mod comparing;
 mod console;
 mod cores;
+mod defaults;
 mod docs;
 mod doctor;
 mod doubts;
@@ -33,6 +35,9 @@ mod pipeline;
 mod published;
 mod rdpmc;
 mod real_code;
+mod runtime;
+#[cfg(target_os = "linux")] // For the board of `serial`.
+mod same_state;
 mod samples;
 #[cfg(target_os = "linux")] // For its pseudo-terminals.
 mod serial;
@@ -43,3 +48,4 @@ mod together;
 mod trees;
 mod trust;
 mod u_boot;
+mod workflow;

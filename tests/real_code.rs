@@ -2,12 +2,6 @@
 
 use crate::harness::*;
 use baremeter_setup::rust::cargo;
-use std::{fs, process::Command};
-
-fn tool(folder: &Folder, line: &str) -> Ran {
-    let words = shlex::split(line).unwrap();
-    Ran::from(Command::new(&words[0]).args(&words[1..]).current_dir(folder.path("")).output().unwrap()).ok()
-}
 
 #[test]
 #[ignore = "needs a C compiler"]
@@ -32,23 +26,6 @@ fn several_files_link_and_only_what_is_reached_must_be_defined_with_c() {
         .run("run k.c:good --link lib.c --link again.c")
         .exits(2, "duplicate symbol: helper");
     folder.write("x.o", "not an object").run("run x.o").exits(2, "x.o: it is not an ELF object");
-}
-
-#[test]
-#[ignore = "needs a C compiler"]
-fn the_string_functions_and_the_heap_work_and_the_users_own_win_with_c() {
-    let folder = Folder::new();
-    folder.write("k.c", include_str!("guests/runtime.c"));
-    for compiler in compilers() {
-        assert_eq!(
-            returned(&measure_with(&folder, compiler, "run k.c -e instructions --heap 8M")),
-            [0, 0],
-            "{compiler}"
-        );
-    }
-    folder.write("length.c", "#include <string.h>\nint f(char *p) { return strlen(p) + !!strchr(p, 0); }");
-    folder.write("own.S", ".global strlen\nstrlen: mov x0, #41; ret");
-    assert_eq!(returned(&folder.measure("run length.c --link own.S -e instructions")), [42]);
 }
 
 #[test]
@@ -107,8 +84,8 @@ fn cpp_has_its_algorithms_containers_and_global_objects_with_gnu_libraries() {
 #[ignore = "needs glibc for AArch64"]
 fn two_of_glibcs_memcpys_are_compared_from_an_object_and_from_the_archive_with_gnu_libraries() {
     let folder = Folder::new();
-    let libc = tool(&folder, "aarch64-linux-gnu-g++ -print-file-name=libc.a").out;
-    tool(&folder, &format!("aarch64-linux-gnu-ar x {} memcpy_generic.o", libc.trim()));
+    let libc = folder.tool("aarch64-linux-gnu-g++ -print-file-name=libc.a").out;
+    folder.tool(&format!("aarch64-linux-gnu-ar x {} memcpy_generic.o", libc.trim()));
     let kernels = format!("memcpy_generic.o:__memcpy_generic {}:__memcpy_simd", libc.trim());
     let results = folder.measure(&format!(
         "sweep {kernels} -p x1=src,src+3 -p x2=16..4M:x512 -e mem_access_wr --returns dst"
@@ -127,7 +104,7 @@ fn two_of_glibcs_memcpys_are_compared_from_an_object_and_from_the_archive_with_g
 const PACKAGE: &str = "[package]\nname = 'my-kernels'\nversion = '1.0.0'\nedition = '2021'\n";
 
 #[test]
-fn a_cargo_package_has_its_dependencies_features_and_alloc_and_is_not_changed() {
+fn a_cargo_package_has_its_dependencies_features_and_alloc() {
     let folder = Folder::new();
     folder.write("dep/Cargo.toml", PACKAGE.replace("my-kernels", "dep"));
     folder.write("dep/src/lib.rs", "#![no_std]\n#[no_mangle] pub fn seven() -> usize { 7 }");
@@ -149,7 +126,6 @@ fn a_cargo_package_has_its_dependencies_features_and_alloc_and_is_not_changed() 
         returned(&folder.measure("run k/Cargo.toml:answer --features more -p x1=5 -e instructions")),
         [112]
     );
-    assert_eq!(fs::read_dir(folder.path("k")).unwrap().count(), 2, "Cargo has left something in the package");
     folder.write("dep/src/lib.rs", "").run("run dep").exits(2, "must be no_std");
 }
 

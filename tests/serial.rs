@@ -25,8 +25,8 @@ use std::{
 type Fault = Box<dyn FnMut(&mut Vec<u8>) + Send>;
 
 /// The firmware on the model, served on a local port. It boots once.
-struct Board {
-    folder: Folder,
+pub struct Board {
+    pub folder: Folder,
     port: String,
     _emulator: Running,
 }
@@ -50,6 +50,10 @@ fn boot(folder: &Folder) -> (Running, ChildStdin, ChildStdout) {
 }
 
 impl Board {
+    pub fn intact() -> Self {
+        Self::new(intact(), intact())
+    }
+
     fn new(mut to_board: Fault, mut from_board: Fault) -> Self {
         let folder = Folder::new();
         folder.image();
@@ -88,7 +92,7 @@ impl Board {
         Self { folder, port, _emulator: emulator }
     }
 
-    fn run(&self, line: &str) -> Ran {
+    pub fn run(&self, line: &str) -> Ran {
         self.folder.run(&format!("{line} --port {}", self.port))
     }
 }
@@ -119,7 +123,7 @@ fn one_boot_serves_every_command_through_an_eight_byte_fifo() {
 
 #[test]
 fn a_fault_or_an_endless_kernel_on_one_of_two_cores_leaves_the_firmware_ready() {
-    let board = Board::new(intact(), intact());
+    let board = Board::intact();
     board.folder.write("k.S", include_str!("fixtures/together.S"));
     for (kernels, message) in [
         ("k.S:spin k.S:fault", "core 1: fault+0x0: undefined"),
@@ -134,7 +138,7 @@ fn a_fault_or_an_endless_kernel_on_one_of_two_cores_leaves_the_firmware_ready() 
 /// Under `emulate` the model does not clean the caches for the firmware, which then runs its own loops.
 #[test]
 fn the_firmwares_own_cleaning_gives_the_counts_of_the_models_shortcut() {
-    let board = Board::new(intact(), intact());
+    let board = Board::intact();
     board.folder.write("k.S", include_str!("../examples/fill.S"));
     for kernels in ["", "k.S -p x1=1K", "k.S -p x1=2M"] {
         let line = format!("run {kernels} -e @l1d,@l2,@tlb,cycles");
@@ -166,7 +170,7 @@ fn a_character_lost_from_a_command_is_sent_again_and_one_lost_from_a_result_exit
 
 #[test]
 fn an_endless_kernel_is_stopped_and_the_same_boot_goes_on() {
-    let board = Board::new(intact(), intact());
+    let board = Board::intact();
     board.folder.write("k.S", ".global wait\nwait: wfi; b wait");
     for (kernel, place) in [
         ("--asm '1: b 1b'", "instruction 1 `1: b 1b` of --asm"),
@@ -180,7 +184,7 @@ fn an_endless_kernel_is_stopped_and_the_same_boot_goes_on() {
 
 #[test]
 fn ctrl_c_stops_the_kernel_and_leaves_the_board_ready() {
-    let board = Board::new(intact(), intact());
+    let board = Board::intact();
     let mut command = board.folder.command(&format!("run --asm 'b .' --log log --port {}", board.port));
     let running = command.stderr(Stdio::piped()).spawn().unwrap();
     eventually("the kernel to start", || {
@@ -217,7 +221,7 @@ fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost() {
 #[test]
 fn a_kernel_that_masks_interrupts_has_the_board_reset_or_asks_for_it() {
     for (options, message) in [("--reset-cmd 'echo pressed >&2'", "pressed"), ("", "reset the board")] {
-        let board = Board::new(intact(), intact());
+        let board = Board::intact();
         board.run("run stores").ok();
         let line = format!("run --asm 'msr daifset, #2; b .' --timeout 3 {options}");
         board.run(&line).exits(3, "timed out").exits(3, message);
