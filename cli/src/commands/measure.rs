@@ -1,0 +1,241 @@
+//! What `run` and `sweep` share: the measuring options, and carrying a list of requests out.
+
+use super::{
+    conclude::{Files, ResultOptions},
+    placement::{CoreOption, at_once, cores_for},
+};
+use crate::{
+    arguments::{self, Type},
+    compile::{self, BuildOptions, Builder, Job, MAX_UNROLL, Snippet, Unit},
+    expect::{Expectations, Finding, Returns},
+    log::Log,
+    report::progress,
+    targets::{AttributionFile, Error, Needs, Session, TargetOptions},
+};
+use anyhow::Result;
+use baremeter_firmware::{
+    bad,
+    kernels::Kernel,
+    protocol::{
+        input::{BadInput, assignment},
+        order::Order,
+        placement::Given,
+        plan,
+        request::{self, CacheState, El, MemoryType},
+    },
+};
+use baremeter_pmu::event::EventList;
+use clap::Args;
+use std::{path::PathBuf, rc::Rc};
+
+#[derive(Args)]
+#[command(next_help_heading = "Measuring")]
+pub struct MeasureOptions {
+    /// Measure these instructions, split by `;` or newlines; values are per copy
+    #[arg(long, value_name = "TEXT", conflicts_with = "kernels")]
+    asm: Option<String>,
+    /// Instructions to run before the copies, uncounted
+    #[arg(long, value_name = "TEXT", requires = "asm", conflicts_with = "kernels")]
+    init: Option<String>,
+    /// Copies of the snippet [default: 100]
+    #[arg(long, value_name = "N", requires = "asm", conflicts_with = "kernels", value_parser = clap::value_parser!(u32).range(1..=MAX_UNROLL.into()))]
+    unroll: Option<u32>,
+    /// Events by name, number (0x03, r03) or group (@l1d, @l1i, @l2, @ll, @tlb, @cycles, @branch, @mix, @topdown), or as for perf
+    #[arg(short, long, value_name = "LIST")]
+    pub events: Vec<String>,
+    /// A kernel parameter; sizes take K, M and G. Your own kernels take x0 to x7, which may be dst, src+3, rank or ranks, and d0 to d7 (double) or s0 to s7 (float)
+    #[arg(short, long = "param", value_name = "NAME=VALUE")]
+    pub parameters: Vec<String>,
+    /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware]
+    #[arg(long, value_name = "N", value_parser = request::repeat)]
+    repeat: Option<u16>,
+    /// [default: cold, but warm for --asm and sweep]
+    #[arg(long, value_name = "cold|warm")]
+    cache: Option<CacheState>,
+    /// Uncounted calls before a warm sample; implies --cache warm [default: 1]
+    #[arg(long, value_name = "N", value_parser = plan::warmup)]
+    warmup: Option<u16>,
+    /// Exit 1 unless each kernel returns this
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    returns: Option<Returns>,
+    /// The test regions' memory type
+    #[arg(long, value_name = "cacheable|noncacheable", default_value = "cacheable")]
+    memory: MemoryType,
+    /// Where the kernel runs, and the only level that is counted [default: 1, or 0 with :u]
+    #[arg(long, value_name = "0|1")]
+    el: Option<El>,
+    #[command(flatten)]
+    core: CoreOption,
+    /// Run the cores at once: one kernel on all of them, or a kernel on each
+    #[arg(long)]
+    together: bool,
+    /// Save the UART log
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    log: Option<PathBuf>,
+    #[command(flatten)]
+    pub build: BuildOptions,
+    #[command(flatten)]
+    pub results: ResultOptions,
+    #[command(flatten)]
+    pub target: TargetOptions,
+}
+
+impl MeasureOptions {
+    pub fn files<'a>(&'a self, kernels: &'a [String]) -> Files<'a> {
+        let sources = kernels.iter().filter_map(|word| Some(compile::file_and_function(word)?.0.to_owned()));
+        let inputs = sources.chain(self.build.link.clone()).chain(self.target.inputs());
+        Files { inputs: inputs.collect(), outputs: self.log.as_deref().into_iter().collect() }
+    }
+
+    /// The snippet, or the kernels that the words name, or else the suite, with every option but the parameters.
+    pub fn jobs(&self, kernels: &[String], usual_cache: CacheState) -> Result<Vec<Job>> {
+        self.jobs_from(Builder::new(&self.build), kernels, usual_cache)
+    }
+
+    pub fn jobs_from(
+        &self,
+        mut builder: Builder,
+        kernels: &[String],
+        usual_cache: CacheState,
+    ) -> Result<Vec<Job>> {
+        let events: Option<EventList> =
+            (!self.events.is_empty()).then(|| self.events.join(",").parse()).transpose()?;
+        let cache = match (self.cache, self.warmup) {
+            (Some(CacheState::Cold), Some(1..)) => {
+                return Err(bad!("--warmup is for a warm sample, not --cache cold").into());
+            }
+            (Some(chosen), _) => chosen,
+            (None, warmup) if warmup.is_some() || self.asm.is_some() => CacheState::Warm,
+            (None, _) => usual_cache,
+        };
+        let mut jobs = match self.asm.clone() {
+            Some(text) => {
+                let (init, copies) = (self.init.clone().unwrap_or_default(), self.unroll.unwrap_or(100));
+                vec![Snippet { text, init, copies }.build(&mut builder)?]
+            }
+            None if kernels.is_empty() => {
+                builder.kernels(&Kernel::suite().map(|kernel| kernel.name.into()).collect::<Vec<_>>())?
+            }
+            None if self.together => builder.kernels_in_one_unit(kernels)?,
+            None => builder.kernels(kernels)?,
+        };
+        for Job { plan, .. } in &mut jobs {
+            plan.select(events.clone(), self.el)?;
+            plan.warmup = self.warmup.filter(|_| cache == CacheState::Warm).unwrap_or(plan.warmup);
+            let request = &mut plan.request;
+            (request.repeat, request.cache, request.memory) = (self.repeat, cache, self.memory);
+            self.core.chosen.iter().for_each(|cores| plan.set_cores(cores.clone()));
+        }
+        let chosen = self.core.chosen.as_ref();
+        Ok(match self.together {
+            false => jobs,
+            true if kernels.is_empty() => {
+                jobs.into_iter().map(|job| at_once(vec![job], chosen)).collect::<Result<_, _>>()?
+            }
+            true => vec![at_once(jobs, chosen)?],
+        })
+    }
+
+    /// Unless `-e` has chosen the events, each kernel also gets those that are expected of it.
+    pub fn add_expected_events(&self, jobs: &mut [Job], expectations: Option<&Expectations>) -> Result<()> {
+        let Some(expectations) = expectations.filter(|_| self.events.is_empty()) else { return Ok(()) };
+        for Job { plan, .. } in jobs {
+            let mut words: Vec<String> = plan.events().iter().map(ToString::to_string).collect();
+            words.extend(plan.programs().flat_map(|program| expectations.events_of(program.name())));
+            plan.select(Some(words.join(",").parse()?), None)?;
+        }
+        Ok(())
+    }
+
+    pub fn measure(&self, jobs: &[Job]) -> Result<Log> {
+        self.measure_into(jobs, None)
+    }
+
+    /// The model writes where the events came from to `attribution`.
+    pub fn measure_into(&self, jobs: &[Job], attribution: Option<AttributionFile>) -> Result<Log> {
+        let given = jobs.iter().flat_map(|job| job.plan.members()).flat_map(|plan| {
+            let numbers = plan.request.parameters.iter().map(|given| given.0.as_str());
+            numbers.chain(plan.by_rank.iter().map(|given| given.0))
+        });
+        self.results.style.check_divisor(given)?;
+        let mut units: Vec<Rc<Unit>> = jobs.iter().filter_map(|job| job.unit.clone()).collect();
+        units.dedup_by(|a, b| Rc::ptr_eq(a, b));
+        let cores = if self.together {
+            cores_for(&jobs[0].plan.cores())
+        } else {
+            self.core.cores_for_qemu().unwrap_or(1)
+        };
+        let needs = Needs { units, attribution, ..Needs::cores(cores) };
+        let mut session = Session::open(&self.target, needs, self.log.as_deref())?;
+        measure(&mut session, jobs)
+    }
+
+    /// Whether each kernel returned what `--returns` says.
+    pub fn judge(&self, log: &Log) -> Vec<Finding> {
+        self.returns.map(|returns| returns.judge(log)).unwrap_or_default()
+    }
+}
+
+/// Refuses a parameter that no job's kernel takes.
+pub fn ensure_taken(jobs: &[Job], name: &str) -> Result<(), BadInput> {
+    let programs = || jobs.iter().flat_map(|job| job.plan.programs());
+    match programs().any(|program| program.parameter(name).is_some()) {
+        true => Ok(()),
+        false => Err(BadInput::unknown(
+            "parameter",
+            name,
+            programs().flat_map(|program| program.parameter_names()).copied(),
+        )),
+    }
+}
+
+/// Gives `NAME=VALUE` to each job whose kernel takes it; at least one must.
+pub fn set_parameter(jobs: &mut [Job], setting: &str) -> Result<(), BadInput> {
+    let (name, value) = assignment(setting)?;
+    ensure_taken(jobs, name)?;
+    let value = match Type::of(name) {
+        Type::Integer => Given::read(value, arguments::value)?,
+        floating => Given::Number(floating.read(value)?),
+    };
+    jobs.iter_mut().try_for_each(|job| job.plan.set_parameter(name, value))
+}
+
+/// Runs the jobs up to the first that fails, as one log.
+pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
+    let mut uploaded: Option<&Rc<Unit>> = None;
+    let mut recipe = "";
+    let mut recorded = session.record(|session| {
+        for job in progress("Measuring", jobs.len()).wrap_iter(jobs.iter()) {
+            if let Some(unit) =
+                job.unit.as_ref().filter(|unit| !uploaded.is_some_and(|last| Rc::ptr_eq(last, unit)))
+            {
+                session.upload(unit)?;
+                uploaded = Some(unit);
+            }
+            let own_recipe = job.unit.as_ref().map_or("", |unit| &unit.recipe);
+            if own_recipe != recipe {
+                recipe = own_recipe;
+                session.order(Order::Built(recipe.into()))?;
+            }
+            session.order(Order::Run(job.plan.clone()))?;
+            if session.has_failed() {
+                break;
+            }
+        }
+        Ok(())
+    });
+    let failure = match recorded.as_mut().map_err(|error| error.downcast_mut()) {
+        Ok(log) => log.failure.as_mut(),
+        Err(Some(Error::KernelStopped { failure, .. })) => Some(failure),
+        Err(_) => None,
+    };
+    if let Some(failure) = failure
+        && let Some(fault) = failure.fault
+        && let Some(place) = uploaded.and_then(|unit| unit.place(fault.pc()))
+    {
+        let core = failure.text.split_inclusive(": ").next().filter(|start| start.starts_with("core "));
+        let cause = failure.text.rsplit_once(&fault.to_string()).map(|(_, cause)| cause);
+        failure.text = format!("{}{place}: {fault}{}", core.unwrap_or_default(), cause.unwrap_or_default());
+    }
+    recorded
+}

@@ -1,0 +1,135 @@
+//! `probe`: runs the experiments of [`crate::probe`] on a target, through the same console as any run.
+
+mod pairs;
+mod show;
+
+use super::placement::CoreOption;
+use crate::{
+    files,
+    probe::{self, Meter},
+    report::{self, Format},
+    targets::{Needs, Session, TargetOptions},
+};
+use anyhow::{Result, bail};
+use baremeter_firmware::{
+    bad,
+    measure::support::Source,
+    protocol::{
+        order::Order,
+        placement::CoreList,
+        plan::Plan,
+        request::{Cores, Request},
+        ring::Ring,
+    },
+};
+use baremeter_pmu::event::Event;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::path::PathBuf;
+
+/// Samples of each ring on hardware, of which the median counts.
+const HARDWARE_REPEAT: u16 = 5;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Write a core file for --cpu
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    #[command(flatten)]
+    core: CoreOption,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Save the UART log
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+struct OnTarget<'a> {
+    session: &'a mut Session,
+    core: usize,
+    repeat: u16,
+    progress: ProgressBar,
+}
+
+impl Meter for OnTarget<'_> {
+    fn rates(&mut self, ring: &Ring, warmups: u16, events: &[Event]) -> Result<Vec<Option<f64>>> {
+        let mut plan = Plan::of_ring(ring.clone());
+        plan.warmup = warmups;
+        plan.request = Request {
+            events: events.into(),
+            cores: Cores::One(self.core),
+            repeat: Some(self.repeat),
+            ..plan.request
+        };
+        let log = self.session.record(|session| Ok(session.order(Order::Run(plan)).map(drop)?))?;
+        self.progress.inc(1);
+        match (&log.results[..], &log.failure) {
+            ([result], None) => Ok(events
+                .iter()
+                .map(|&event| Some(result.count(event).ok()? / ring.steps() as f64))
+                .collect()),
+            (_, failure) => {
+                bail!("{}", failure.as_ref().map_or("a ring gave no result", |failure| &failure.text))
+            }
+        }
+    }
+
+    fn announce(&mut self, what: &str) {
+        self.progress.set_message(format!("core {}: {what}", self.core));
+    }
+}
+
+pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()> {
+    if let Some(file) = write {
+        if core
+            .chosen
+            .as_ref()
+            .is_some_and(|chosen| !matches!(chosen, CoreList::These(one) if one.len() == 1))
+        {
+            return Err(bad!("--write describes one core; choose it with --core N").into());
+        }
+        show::check_may_replace(file)?;
+    }
+    // The core file is a TOML file that may be replaced, so it is an input as far as the log is concerned.
+    files::keep_apart(
+        log.as_deref().as_slice(),
+        &target.inputs().into_iter().chain(write.clone()).collect::<Vec<_>>(),
+    )?;
+    // A second core, for the latency between them.
+    let mut session =
+        Session::open(target, Needs::cores(core.cores_for_qemu().unwrap_or(2)), log.as_deref())?;
+    let head = session.record(|_| Ok(()))?;
+    if head.source == Source::Qemu {
+        bail!(
+            "there is nothing to probe: {} and counts no refill; use the model, or a board",
+            report::source_line(head.source)
+        );
+    }
+    let online: Vec<usize> = head.cores.iter().map(|core| core.number).collect();
+    let cores = core.numbers(|| session.record(|_| Ok(())))?;
+    let style = ProgressStyle::with_template("{spinner} Probing {msg} ({pos} rings, {elapsed})")?;
+    let progress = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    let repeat = if head.source == Source::Hardware { HARDWARE_REPEAT } else { 1 };
+    let mut probed = Vec::new();
+    for &core in &cores {
+        let found =
+            probe::probe(&mut OnTarget { session: &mut session, core, repeat, progress: progress.clone() })?;
+        probed.push((head.core(core), found));
+    }
+    let mut pairs = Vec::new();
+    for [one, other] in pairs::among(if core.chosen.is_some() { &cores } else { &online }, &online) {
+        progress.set_message(format!("cores {one} and {other}"));
+        pairs.push(pairs::measure(&mut session, [one, other], repeat)?);
+    }
+    drop(progress);
+    files::print(show::results(&head, &probed, &pairs, *format)?)?;
+    if probed.iter().all(|(_, found)| found.levels[0].size.is_none() && found.tlb_entries.is_none()) {
+        bail!("nothing could be told; `baremeter doctor` says why counters do not count");
+    }
+    if let Some(file) = write {
+        files::write(file, show::core_file(head.source, probed[0].0, &probed[0].1, &pairs))?;
+        tell!("Wrote {}.", file.display());
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! `test`: sets everything up, then runs the lints and the tests.
+//!
+//! A test that needs more than Rust and QEMU is `#[ignore]`d and has the need in its name. It runs
+//! here when the need is met, and is named as not run when it is not.
+
+use crate::lint;
+use anyhow::{Result, ensure};
+use baremeter::Outcome;
+use baremeter_setup::{
+    install,
+    rust::{HARD_FLOAT, Toolchain, cargo},
+};
+use std::{env, path::Path};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only the tests whose name holds this, and no lints
+    filter: Option<String>,
+    /// Fail if any test cannot run, as CI does
+    #[arg(long)]
+    all: bool,
+}
+
+/// Each mark in a test's name, whether it is met, and what would meet it.
+fn needs() -> [(&'static str, bool, &'static str); 13] {
+    let is_set = |name| env::var_os(name).is_some();
+    let u_boot = env::var_os("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
+    [
+        ("_with_c", baremeter::c_compiler().is_ok(), "clang or an AArch64 gcc on PATH"),
+        (
+            "_with_u_boot",
+            Path::new(&u_boot).exists(),
+            "Debian's u-boot-qemu, or BAREMETER_U_BOOT naming its u-boot.bin",
+        ),
+        ("_with_ser2net", Path::new("/usr/sbin/ser2net").exists(), "Debian's ser2net"),
+        (
+            "_with_disk_tools",
+            ["/usr/sbin/mke2fs", "/usr/bin/mkimage"].iter().all(|tool| Path::new(tool).exists()),
+            "Debian's e2fsprogs and u-boot-tools",
+        ),
+        ("_with_llvm_mca", which::which("llvm-mca-19").is_ok(), "Debian's llvm-19"),
+        ("_with_valgrind", which::which("callgrind_annotate").is_ok(), "Debian's valgrind"),
+        (
+            "_with_linux",
+            is_set("BAREMETER_LINUX"),
+            "BAREMETER_LINUX naming a script that packs an arm64 Linux guest",
+        ),
+        ("_with_qemu_10", is_set("BAREMETER_QEMU_10"), "BAREMETER_QEMU_10 naming a QEMU 10"),
+        ("_with_qemu_11", is_set("BAREMETER_QEMU_11"), "BAREMETER_QEMU_11 naming a QEMU 11.1"),
+        (
+            "_with_gnu_libraries",
+            which::which("aarch64-linux-gnu-g++").is_ok(),
+            "Debian's g++-aarch64-linux-gnu",
+        ),
+        ("_at_length", is_set("BAREMETER_LONG"), "BAREMETER_LONG=1, since they take minutes"),
+        ("_with_crates", is_set("BAREMETER_FETCH"), "BAREMETER_FETCH=1, which lets them download crates"),
+        (
+            "_with_data",
+            is_set("BAREMETER_DATA"),
+            "BAREMETER_DATA naming a folder with arm-pmu-data/ and dtb/",
+        ),
+    ]
+}
+
+pub fn run(options: &Options) -> Result<Outcome> {
+    let (checkout, unmet) =
+        (crate::checkout(), needs().into_iter().filter(|need| !need.1).collect::<Vec<_>>());
+    let not_run: Vec<String> = unmet
+        .iter()
+        .map(|(mark, _, need)| format!("NOT RUN: the tests named *{mark}*, which need {need}"))
+        .collect();
+    ensure!(!options.all || unmet.is_empty(), "{}", not_run.join("\n"));
+    if env::var_os("BAREMETER_QEMU").is_none() {
+        install::qemu()?;
+    }
+    Toolchain::find()?.target(HARD_FLOAT)?;
+    baremeter::Parts::get()?;
+    if options.filter.is_none() && lint::run()? == Outcome::Failed {
+        return Ok(Outcome::Failed);
+    }
+    let mut tests = cargo();
+    // With the features of `cargo xtask`, so that no test needs an embedded build.
+    tests.current_dir(checkout).args([
+        "test",
+        "--locked",
+        "--no-default-features",
+        "--no-fail-fast",
+        "--",
+        "--include-ignored",
+    ]);
+    let passed = tests
+        .args(&options.filter)
+        .args(unmet.iter().flat_map(|need| ["--skip", need.0]))
+        .status()?
+        .success();
+    not_run.iter().for_each(|line| tell!("{line}"));
+    Ok(if passed { Outcome::Passed } else { Outcome::Failed })
+}
