@@ -49,4 +49,4 @@ SECTIONS
 
 ASSERT(_start == __image_start, "the Image header must come first")
 ASSERT(__head_end - __image_start <= 4096, "the boot stub must fit the one page that is identity-mapped")
-ASSERT(ADDR(.text) == 0xffff000000003000, "measure::shortcut::UNCOUNTED_CODE must be where .text starts")
+ASSERT(ADDR(.text) == 0xffff000000003000, "hypercall::UNCOUNTED_CODE must be where .text starts")

@@ -2,14 +2,14 @@
 //! For n lines: 3n + 1 instructions and n loads.
 
 use super::{Kernel, Parameter, Reveals};
-use crate::platform::layout::{LINE, REGION, REGION_SIZE, Span};
+use crate::layout::{LINE, REGION, REGION_SIZE, Span};
 use baremeter_pmu::event::*;
 
 pub const KERNEL: Kernel = Kernel {
     name: "chase",
     about: "one lap of a shuffled pointer cycle, a line per step",
-    parameter: Parameter { name: "size", default: 16 << 10, min: LINE, max: REGION_SIZE, unit: LINE },
-    events: "L1D_CACHE_REFILL,L1D_CACHE,INST_RETIRED,L2D_CACHE_REFILL,L2D_CACHE,CPU_CYCLES",
+    parameters: &[Parameter { min: LINE, unit: LINE, ..Parameter::count("size", 16 << 10, REGION_SIZE) }],
+    events: &[L1D_CACHE_REFILL, L1D_CACHE, INST_RETIRED, L2D_CACHE_REFILL, L2D_CACHE, CPU_CYCLES],
     steps: &[(L1D_CACHE_REFILL, Reveals::CacheSize(1)), (L2D_CACHE_REFILL, Reveals::CacheSize(2))],
     footprint: |size, _| alloc::vec![Span::lines(REGION, size / LINE)],
     prepare: Some(link),

@@ -2,13 +2,13 @@
 //! For n ways: 4n + 1 instructions and n loads.
 
 use super::{Kernel, Parameter, Reveals};
-use crate::platform::layout::{REGION, Span};
+use crate::layout::{REGION, Span};
 use baremeter_pmu::event::*;
 
 pub const KERNEL: Kernel = Kernel {
     name: "conflict",
     about: "one load from each of that many lines of one L1 set",
-    parameter: Parameter::count("ways", 8, 256),
+    parameters: &[Parameter::count("ways", 8, 256)],
     steps: &[(L1D_CACHE_REFILL, Reveals::L1Ways)],
     footprint: |ways, way_size| alloc::vec![Span { start: REGION, count: ways, stride: way_size }],
     ..Kernel::DEFAULT

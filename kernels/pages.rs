@@ -2,15 +2,24 @@
 //! crowd into a few L1 sets. For n pages: 6n + 2 instructions and n loads.
 
 use super::{Kernel, Parameter, Reveals};
-use crate::platform::layout::{LINE, PAGE, REGION, REGION_SIZE, Span};
+use crate::layout::{LINE, PAGE, REGION, REGION_SIZE, Span};
 use alloc::vec::Vec;
 use baremeter_pmu::event::*;
 
 pub const KERNEL: Kernel = Kernel {
     name: "pages",
     about: "one load from each of that many 4 KiB pages",
-    parameter: Parameter::count("pages", 64, REGION_SIZE / PAGE),
-    events: "@tlb,L1D_CACHE_REFILL,L1D_CACHE,INST_RETIRED",
+    parameters: &[Parameter::count("pages", 64, REGION_SIZE / PAGE)],
+    events: &[
+        L1D_TLB_REFILL,
+        L1D_TLB,
+        L2D_TLB_REFILL,
+        L2D_TLB,
+        DTLB_WALK,
+        L1D_CACHE_REFILL,
+        L1D_CACHE,
+        INST_RETIRED,
+    ],
     steps: &[(L1D_TLB_REFILL, Reveals::TlbEntries(1)), (L2D_TLB_REFILL, Reveals::TlbEntries(2))],
     footprint,
     ..Kernel::DEFAULT

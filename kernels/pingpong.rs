@@ -2,13 +2,15 @@
 //! core's. So a round has a hand-over for each core, and its time gives the latency between them.
 
 use super::{Kernel, Parameter};
-use crate::platform::layout::{REGION, Span};
+use crate::layout::{REGION, Span};
+use baremeter_pmu::event::*;
 
 pub const KERNEL: Kernel = Kernel {
     name: "pingpong",
     about: "with --together: the cores pass one line round, which gives their latency",
-    parameter: Parameter::ROUNDS,
-    events: "CPU_CYCLES,L1D_CACHE_REFILL",
+    parameters: &[Parameter::ROUNDS],
+    needs_company: true,
+    events: &[CPU_CYCLES, L1D_CACHE_REFILL],
     footprint: |_, _| alloc::vec![Span::lines(REGION, 1)],
     // After whole rounds it is back with the first core.
     prepare: Some(|_, region| region[0] = 0),

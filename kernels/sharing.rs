@@ -3,16 +3,15 @@
 //! For n rounds: 5n + 2 instructions, n stores and n loads.
 
 use super::{Kernel, Parameter};
-use crate::{
-    measure::meeting::MAX_RANKS,
-    platform::layout::{REGION, Span},
-};
+use crate::layout::{MAX_RANKS, REGION, Span};
+use baremeter_pmu::event::*;
 
 pub const KERNEL: Kernel = Kernel {
     name: "sharing",
     about: "with --together: each core stores to its own word, `gap` bytes from the next",
-    parameter: Parameter::ROUNDS,
-    events: "L1D_CACHE_REFILL,L1D_CACHE,L1D_CACHE_WB_CLEAN,L1D_CACHE_INVAL,CPU_CYCLES",
+    parameters: &[Parameter::ROUNDS, Parameter { min: 0, unit: 4, ..Parameter::count("gap", 8, 1 << 20) }],
+    needs_company: true,
+    events: &[L1D_CACHE_REFILL, L1D_CACHE, L1D_CACHE_WB_CLEAN, L1D_CACHE_INVAL, CPU_CYCLES],
     footprint: |_, gap| {
         (0..MAX_RANKS as u64)
             .map(|rank| Span { start: REGION + rank * gap, count: 1, stride: 1 << 12 })
@@ -20,8 +19,6 @@ pub const KERNEL: Kernel = Kernel {
     },
     ..Kernel::DEFAULT
 };
-
-pub const GAP: Parameter = Parameter { name: "gap", default: 8, min: 0, max: 1 << 20, unit: 4 };
 
 code!(
     "madd x0, x2, x3, x0",

@@ -6,7 +6,7 @@ use baremeter_pmu::event::*;
 pub const KERNEL: Kernel = Kernel {
     name: "stores",
     about: "one store to each line: stores() on Arm's page",
-    parameter: Parameter::lines(10),
+    parameters: &[Parameter::lines(10)],
     in_suite: true,
     published: &[(L1D_CACHE_REFILL, 11), (L1D_CACHE, 65), (INST_RETIRED, 100)],
     ..Kernel::DEFAULT

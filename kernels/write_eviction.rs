@@ -2,7 +2,7 @@
 //! For n lines: 30n + 17 instructions, 10n + 1 loads and 9n + 1 stores.
 
 use super::{Kernel, Parameter};
-use crate::platform::layout::{CHUNK, LINE, Span};
+use crate::layout::{CHUNK, LINE, Span};
 use baremeter_pmu::event::*;
 
 /// The streams' addresses in GiB, in the order of the stores below.
@@ -11,7 +11,7 @@ const STREAMS: [u64; 8] = [15, 6, 8, 11, 7, 4, 1, 14];
 pub const KERNEL: Kernel = Kernel {
     name: "write_eviction",
     about: "stores to eight regions that share L1 sets: Arm's second write_access()",
-    parameter: Parameter { max: CHUNK / LINE, ..Parameter::lines(30) },
+    parameters: &[Parameter { max: CHUNK / LINE, ..Parameter::lines(30) }],
     in_suite: true,
     published: &[
         (L1D_CACHE_REFILL, 235),

@@ -1,26 +1,17 @@
 //! The part of baremeter's firmware that needs no hardware, and so is tested on the host.
 //!
-//! The firmware image, the modelled PMU and the host program all compile this library, so each
-//! fact that they share has one home. It needs `alloc`. To count events in your own firmware, use
-//! the smaller `baremeter-pmu`, and add [`pmc`] if you want 64-bit counts or the rdpmc policy.
-//!
-//! Items that are hidden from these pages serve baremeter's own programs, and may change.
+//! It needs `alloc`. To count events in your own firmware, use the smaller `baremeter-pmu`, and add
+//! [`pmc`] if you want 64-bit counts or the rdpmc policy. The other modules serve the firmware, and may change.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
-
 #[macro_use]
-pub mod protocol;
+extern crate baremeter_protocol;
 
-#[path = "../kernels/mod.rs"]
-pub mod kernels;
 pub mod measure;
 pub mod platform;
 pub mod pmc;
-mod released;
-
-pub use released::*;
 
 /// Property tests draw the same cases on every run and write no files.
 #[cfg(test)]

@@ -197,7 +197,7 @@ fn probe_refuses_an_emulator_with_no_caches_and_a_file_of_the_users() {
 
 #[test]
 fn the_128_events_with_the_longest_names_are_taken_in_one_run() {
-    let mut names: Vec<&str> = baremeter_pmu::event::EventKey::names().collect();
+    let mut names: Vec<&str> = baremeter_protocol::event::EventKey::names().collect();
     names.sort_by_key(|name| (usize::MAX - name.len(), *name));
     names.dedup();
     let results = measure(&format!("run stores -e instructions,{}", names[..127].join(",")));

@@ -1,10 +1,11 @@
 //! Our event tables against the data that Arm publishes.
 
 use crate::harness::needed;
-use baremeter_firmware::{
+use baremeter_pmu::{
     cpu::{KNOWN, Midr},
-    event::{Event, EventKey, TABLE, further},
+    event::{Event, TABLE},
 };
+use baremeter_protocol::event::EventKey;
 use serde_json::Value;
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -29,7 +30,7 @@ fn events(file: &Value) -> BTreeMap<u16, Option<&str>> {
 fn every_name_has_arms_number_with_data() {
     let common = arm("common_armv9");
     let common = events(&common);
-    for info in TABLE.iter().chain(further::TABLE) {
+    for info in TABLE.iter() {
         assert_eq!(common[&info.event.0], Some(info.name));
     }
 }

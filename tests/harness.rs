@@ -237,17 +237,15 @@ pub fn enable(counter: &str, levels: &str, event: &str) -> String {
 
 /// Console lines that upload this code.
 pub fn upload(code: &[u8]) -> String {
-    use baremeter_firmware::{
-        platform::layout::DATA,
-        protocol::{
-            order::Order,
-            transfer::{Shape, deflate, encode},
-            wire::CRC32,
-        },
+    use baremeter_kernels::layout::DATA;
+    use baremeter_protocol::{
+        command::Command,
+        transfer::{UploadHeader, deflate, encode},
+        wire::CRC32,
     };
     let crc = CRC32.checksum(code);
-    let shape = Shape { code: code.len() as u64, data: 0, zeros: 0, heap: 0, data_address: DATA, crc };
-    format!("{}\n{}\n", Order::Reserve(shape), Order::Piece { offset: 0, text: encode(&deflate(code)) })
+    let shape = UploadHeader { code: code.len() as u64, data: 0, zeros: 0, heap: 0, data_address: DATA, crc };
+    format!("{}\n{}\n", Command::Reserve(shape), Command::Piece { offset: 0, text: encode(&deflate(code)) })
 }
 
 /// A running process's peak resident memory, from Linux's `/proc`.

@@ -1,7 +1,7 @@
 //! `check` and `diff` on logs as labs save them, and as serial lines damage them.
 
 use crate::harness::*;
-use baremeter_firmware::wire::Chain;
+use baremeter_protocol::wire::Chain;
 use std::{io::Write, process::Stdio};
 
 pub const SUITE: &str = include_str!("fixtures/v1/suite.log");

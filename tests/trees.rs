@@ -1,15 +1,16 @@
 //! What the firmware makes of device trees, real and damaged.
 
 use crate::harness::{Folder, needed};
-use baremeter_firmware::board::interrupt::ConsoleInterrupt;
-use baremeter_firmware::{
+use baremeter_firmware::platform::{
     board::{
         self, Board, Conduit, Options, Start, Uart,
         UartKind::{self, *},
-        fdt::{self, Fdt},
+        interrupt::ConsoleInterrupt,
     },
-    layout,
+    ram::free_chunks,
 };
+use baremeter_kernels::layout;
+use baremeter_protocol::fdt::{self, Fdt};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use std::{fs, ops::Range, path::Path};
 use vm_fdt::{FdtReserveEntry, FdtWriter};
@@ -147,7 +148,7 @@ proptest! {
         let mut bytes = small_tree("baremeter.noautorun", "okay").unwrap();
         edits.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
         if let Ok((_, board)) = read(&bytes) {
-            for chunk in layout::free_chunks(&board.ram, &board.reserved, 0x20_0000).take(50) {
+            for chunk in free_chunks(&board.ram, &board.reserved, 0x20_0000).take(50) {
                 prop_assert!(board.ram.iter().any(|bank| bank.start <= chunk && chunk + layout::CHUNK <= bank.end));
             }
         }

@@ -1,12 +1,10 @@
 //! A kernel's arguments as users write and read them: sizes, buffers by name, and floating-point numbers.
 
-use baremeter_firmware::{
+use baremeter_kernels::layout::{REGION, REGION_SIZE};
+use baremeter_protocol::{
     bad,
-    platform::layout::{REGION, REGION_SIZE},
-    protocol::{
-        input::{BadInput, size, strip_prefix},
-        request::{DOUBLES, FLOATS},
-    },
+    input::{BadInput, size, strip_prefix},
+    program::{DOUBLES, FLOATS},
 };
 use serde_json::Value as Json;
 use std::fmt;

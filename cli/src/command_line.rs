@@ -2,7 +2,7 @@
 
 use crate::{commands::*, files, process, targets};
 use anyhow::Result;
-use baremeter_firmware::protocol::input::BadInput;
+use baremeter_protocol::input::BadInput;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 

@@ -3,7 +3,7 @@
 //! It is our own because a gate must fail wherever any part is undefined, and the crates for this
 //! carry an infinity or a NaN along until `min` or `max` hides it.
 
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::iter::Peekable;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

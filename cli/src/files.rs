@@ -2,9 +2,9 @@
 
 use crate::process;
 use anyhow::{Context, Result};
-use baremeter_firmware::{
+use baremeter_protocol::{
     bad,
-    protocol::input::{BadInput, Size},
+    input::{BadInput, Size},
 };
 use std::{
     fs::{self, File},

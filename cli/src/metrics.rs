@@ -1,77 +1,13 @@
-//! Arm's metrics, under the names that its telemetry files give them. A test holds the formulas to those files.
+//! The values of Arm's metrics in a result. A test holds the formulas to those files.
 
 use crate::{expression::Expression, log::Measurement};
-use baremeter_firmware::{measure::metric::METRICS as IN_ONE_PASS, protocol::reading::Status};
-use baremeter_pmu::{
-    cpu::Midr,
-    event::{Event, TopDown},
+use baremeter_pmu::{cpu::Midr, event::Event};
+use baremeter_protocol::{
+    event::{TopDown, number_of},
+    metric::{Kind, METRICS, Metric},
+    reading::Status,
 };
 use std::cell::RefCell;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Ratio,
-    /// For each instruction, or each cycle.
-    Rate,
-    PerThousand,
-    /// These two are percentages.
-    TopDown,
-    Mix,
-}
-
-pub struct Metric {
-    pub key: &'static str,
-    pub title: &'static str,
-    pub kind: Kind,
-    /// Empty where it depends on the core.
-    formula: &'static str,
-}
-
-macro_rules! metrics {
-    ($($key:ident $kind:ident $title:literal $formula:literal)+) => {
-        &[$(Metric { key: stringify!($key), title: $title, kind: Kind::$kind, formula: $formula }),+]
-    };
-}
-
-pub const METRICS: &[Metric] = metrics! {
-    l1d_cache_miss_ratio Ratio "L1D miss ratio" "L1D_CACHE_REFILL / L1D_CACHE"
-    l1d_cache_mpki PerThousand "L1D MPKI" "1000 * L1D_CACHE_REFILL / INST_RETIRED"
-    l2_cache_miss_ratio Ratio "L2 miss ratio" "L2D_CACHE_REFILL / L2D_CACHE"
-    l1d_tlb_miss_ratio Ratio "L1D TLB miss ratio" "L1D_TLB_REFILL / L1D_TLB"
-    l2_cache_mpki PerThousand "L2 MPKI" "1000 * L2D_CACHE_REFILL / INST_RETIRED"
-    ll_cache_read_miss_ratio Ratio "LL read miss ratio" "LL_CACHE_MISS_RD / LL_CACHE_RD"
-    ll_cache_read_hit_ratio Ratio "LL read hit ratio" "1 - LL_CACHE_MISS_RD / LL_CACHE_RD"
-    ll_cache_read_mpki PerThousand "LL read MPKI" "1000 * LL_CACHE_MISS_RD / INST_RETIRED"
-    l1i_cache_miss_ratio Ratio "L1I miss ratio" "L1I_CACHE_REFILL / L1I_CACHE"
-    l1i_cache_mpki PerThousand "L1I MPKI" "1000 * L1I_CACHE_REFILL / INST_RETIRED"
-    l1d_tlb_mpki PerThousand "L1D TLB MPKI" "1000 * L1D_TLB_REFILL / INST_RETIRED"
-    l1i_tlb_miss_ratio Ratio "L1I TLB miss ratio" "L1I_TLB_REFILL / L1I_TLB"
-    l1i_tlb_mpki PerThousand "L1I TLB MPKI" "1000 * L1I_TLB_REFILL / INST_RETIRED"
-    l2_tlb_miss_ratio Ratio "L2 TLB miss ratio" "L2D_TLB_REFILL / L2D_TLB"
-    l2_tlb_mpki PerThousand "L2 TLB MPKI" "1000 * L2D_TLB_REFILL / INST_RETIRED"
-    dtlb_walk_ratio Ratio "data walk ratio" "DTLB_WALK / L1D_TLB"
-    dtlb_mpki PerThousand "data walk MPKI" "1000 * DTLB_WALK / INST_RETIRED"
-    itlb_walk_ratio Ratio "instruction walk ratio" "ITLB_WALK / L1I_TLB"
-    itlb_mpki PerThousand "instruction walk MPKI" "1000 * ITLB_WALK / INST_RETIRED"
-    branch_misprediction_ratio Ratio "mispredict ratio" "BR_MIS_PRED_RETIRED / BR_RETIRED"
-    branch_mpki PerThousand "branch MPKI" "1000 * BR_MIS_PRED_RETIRED / INST_RETIRED"
-    ipc Rate "IPC" "INST_RETIRED / CPU_CYCLES"
-    retiring TopDown "retiring" ""
-    frontend_bound TopDown "front-end bound" ""
-    backend_bound TopDown "back-end bound" ""
-    bad_speculation TopDown "bad speculation" ""
-    frontend_stalled_cycles TopDown "front end stalled" "100 * STALL_FRONTEND / CPU_CYCLES"
-    backend_stalled_cycles TopDown "back end stalled" "100 * STALL_BACKEND / CPU_CYCLES"
-    load_percentage Mix "loads" "100 * LD_SPEC / INST_SPEC"
-    store_percentage Mix "stores" "100 * ST_SPEC / INST_SPEC"
-    integer_dp_percentage Mix "integer" "100 * DP_SPEC / INST_SPEC"
-    scalar_fp_percentage Mix "floating point" "100 * VFP_SPEC / INST_SPEC"
-    simd_percentage Mix "NEON" "100 * ASE_SPEC / INST_SPEC"
-    sve_all_percentage Mix "SVE" "100 * SVE_INST_SPEC / INST_SPEC"
-    crypto_percentage Mix "crypto" "100 * CRYPTO_SPEC / INST_SPEC"
-    branch_percentage Mix "branches" "100 * (BR_IMMED_SPEC + BR_INDIRECT_SPEC) / INST_SPEC"
-    barrier_percentage Mix "barriers" "100 * (ISB_SPEC + DSB_SPEC + DMB_SPEC) / INST_SPEC"
-};
 
 /// One of the four shares. `width` is that of a modelled core from a file, which has no erratum.
 fn top_down(key: &str, method: TopDown, width: Option<u8>) -> Option<String> {
@@ -81,7 +17,6 @@ fn top_down(key: &str, method: TopDown, width: Option<u8>) -> Option<String> {
         TopDown::N2AndV2 { slots } => (slots, "BR_MIS_PRED", "3 * BR_MIS_PRED"),
         TopDown::V1 => (8, "4 * BR_MIS_PRED", "0"),
         TopDown::N3AndV3 { slots } => (slots, "STALL_FRONTEND_FLUSH", "0"),
-        _ => return None,
     };
     let too_many = if method == TopDown::EarlyN2 && width.is_none() { "CPU_CYCLES" } else { "0" };
     let all = format!("({} * CPU_CYCLES)", width.unwrap_or(slots));
@@ -101,66 +36,65 @@ pub struct Value {
     pub is_estimated: bool,
 }
 
-impl Metric {
-    fn formula(&self, core: Midr, width: Option<u8>) -> Option<String> {
-        let is_n3 = core.known().is_some_and(|cpu| cpu.name == "neoverse-n3");
-        match self.key {
-            _ if self.formula.is_empty() => top_down(self.key, TopDown::of(core)?, width),
-            "branch_percentage" if is_n3 => Some("100 * PC_WRITE_SPEC / INST_SPEC".into()),
-            "integer_dp_percentage" if is_n3 => Some("100 * (DP_SPEC - DSB_SPEC) / INST_SPEC".into()),
-            _ => Some(self.formula.into()),
-        }
-    }
-
-    /// What has to be counted for it on any core, as words for `-e`.
-    pub fn events(&self) -> Vec<String> {
-        if self.formula.is_empty() {
-            return vec![TopDown::GROUP.into()];
-        }
-        let mut words: Vec<String> = parse(self.formula).names().iter().map(ToString::to_string).collect();
-        if self.kind == Kind::Mix {
-            words.push("@mix".into()); // It has what Neoverse N3's own formulas need.
-        }
-        words
-    }
-
-    /// Its value in a result, or why it has none.
-    pub fn of(&self, result: &Measurement) -> Result<Value, String> {
-        let formula = self.formula(result.midr, result.modelled_width);
-        let formula = formula.ok_or_else(|| format!("Arm gives no formula for it on {}", result.midr))?;
-        let used = RefCell::new(Vec::new());
-        let count = |&event: &Event| {
-            used.borrow_mut().extend(result.reading(event));
-            result.count(event)
-        };
-        let value = parse(&formula).evaluate(&count).map_err(|undefined| undefined.explain(&formula))?;
-        let used = used.into_inner();
-        let passes: Vec<_> = used.iter().filter_map(|reading| Some(reading.summary().ok()?.pass)).collect();
-        if let Some(pair) = IN_ONE_PASS.iter().find(|pair| pair.key == self.key)
-            && (passes[0] != passes[1] || result.count(pair.denominator)? < 0.0)
-        {
-            return Err(format!("it needs {} and {} counted in one pass", pair.numerator, pair.denominator));
-        }
-        Ok(Value { value, is_estimated: used.iter().any(|reading| reading.status() == Status::Estimated) })
+fn formula_on(metric: &Metric, core: Midr, width: Option<u8>) -> Option<String> {
+    let is_n3 = core.known().is_some_and(|cpu| cpu.name == "neoverse-n3");
+    match metric.key {
+        _ if metric.formula.is_empty() => top_down(metric.key, TopDown::of(core)?, width),
+        "branch_percentage" if is_n3 => Some("100 * PC_WRITE_SPEC / INST_SPEC".into()),
+        "integer_dp_percentage" if is_n3 => Some("100 * (DP_SPEC - DSB_SPEC) / INST_SPEC".into()),
+        _ => Some(metric.formula.into()),
     }
 }
 
+/// What has to be counted for it on any core, as words for `-e`.
+pub fn events(metric: &Metric) -> Vec<String> {
+    if metric.formula.is_empty() {
+        return vec![TopDown::GROUP.into()];
+    }
+    let mut words: Vec<String> = parse(metric.formula).names().iter().map(ToString::to_string).collect();
+    if metric.kind == Kind::Mix {
+        words.push("@mix".into()); // It has what Neoverse N3's own formulas need.
+    }
+    words
+}
+
+/// Its value in a result, or why it has none.
+pub fn value(metric: &Metric, result: &Measurement) -> Result<Value, String> {
+    let formula = formula_on(metric, result.midr, result.modelled_width);
+    let formula = formula.ok_or_else(|| format!("Arm gives no formula for it on {}", result.midr))?;
+    let used = RefCell::new(Vec::new());
+    let count = |&event: &Event| {
+        used.borrow_mut().extend(result.reading(event));
+        result.count(event)
+    };
+    let value = parse(&formula).evaluate(&count).map_err(|undefined| undefined.explain(&formula))?;
+    let used = used.into_inner();
+    let passes: Vec<_> = used.iter().filter_map(|reading| Some(reading.summary().ok()?.pass)).collect();
+    if let Some([numerator, denominator]) = metric.in_one_pass
+        && (passes[0] != passes[1] || result.count(denominator)? < 0.0)
+    {
+        return Err(format!("it needs {numerator} and {denominator} counted in one pass"));
+    }
+    Ok(Value { value, is_estimated: used.iter().any(|reading| reading.status() == Status::Estimated) })
+}
+
 fn parse(formula: &str) -> Expression<Event> {
-    Expression::parse(formula, str::parse).expect("the formulas are valid")
+    Expression::parse(formula, number_of).expect("the formulas are valid")
 }
 
 /// The metrics that a result has.
 pub fn of(result: &Measurement) -> impl Iterator<Item = (&'static Metric, Value)> {
     // Most results have few of the events, and a log may have many results.
     let has = |name: &str| {
-        result.readings.iter().any(|(key, _)| {
-            key.on(result.midr).and_then(Event::common_info).is_some_and(|info| info.name == name)
-        })
+        result
+            .readings
+            .iter()
+            .any(|(key, _)| key.on(result.midr).and_then(Event::info).is_some_and(|info| info.name == name))
     };
     let may_have = move |metric: &&Metric| {
         has(metric.formula.rsplit(' ').next().filter(|divisor| !divisor.is_empty()).unwrap_or("CPU_CYCLES"))
     };
-    METRICS.iter().filter(may_have).filter_map(|metric| Some((metric, metric.of(result).ok()?)))
+    METRICS.iter().filter(may_have).filter_map(|metric| Some((metric, value(metric, result).ok()?)))
 }
 
 #[cfg(test)]
@@ -188,7 +122,7 @@ mod tests {
             );
             for metric in METRICS {
                 let (ours, arms) =
-                    (metric.formula(core, None), file["metrics"][metric.key]["formula"].as_str());
+                    (formula_on(metric, core, None), file["metrics"][metric.key]["formula"].as_str());
                 assert!(
                     metric.kind != Kind::TopDown || ours.is_some() == arms.is_some(),
                     "{} on {name}",

@@ -1,15 +1,12 @@
 //! Prepares the guest's device tree: it announces the model, and hides the monitor's RAM.
 
-use crate::{announcement, config::Config};
-use baremeter_firmware::protocol::wire::entry::ModelSetup;
-use baremeter_firmware::{
-    bad,
-    measure::support::Announcement,
-    platform::board::fdt::{self, Fdt, header},
-    protocol::input::BadInput,
-};
+use crate::{config::Config, model_info};
 use baremeter_monitor::RAM_START;
-use baremeter_pmu::event::Event;
+use baremeter_protocol::{
+    bad,
+    fdt::{self, Fdt, header},
+    input::BadInput,
+};
 
 /// The tree for the guest, made from the emulator's.
 pub fn announce(tree: &[u8], config: &Config) -> Result<Vec<u8>, BadInput> {
@@ -30,16 +27,8 @@ pub fn announce(tree: &[u8], config: &Config) -> Result<Vec<u8>, BadInput> {
     let size_cell = memory.as_ptr().addr() - tree.as_ptr().addr() + 8;
     out[size_cell..size_cell + 8].copy_from_slice(&config.ram.to_be_bytes());
 
-    let Announcement { counted, estimated } = announcement(&config.profile);
-    let cells =
-        |events: Vec<Event>| events.iter().flat_map(|event| u32::from(event.0).to_be_bytes()).collect();
-    let values: [(&str, Vec<u8>); 3] = [
-        (Announcement::COUNTED, cells(counted)),
-        (Announcement::ESTIMATED, cells(estimated)),
-        (ModelSetup::PROPERTY, format!("{}\0", config.setup()).into()),
-    ];
     let mut properties = Vec::new();
-    for (name, value) in values {
+    for (name, value) in model_info(config).properties() {
         let head = [fdt::PROPERTY, value.len() as u32, (out.len() - strings) as u32];
         properties.extend(head.into_iter().flat_map(u32::to_be_bytes).chain(value));
         properties.resize(properties.len().next_multiple_of(4), 0);
@@ -84,8 +73,8 @@ mod tests {
         let announced = announce(&tree.finish()?, &config).unwrap();
         let board = Board::new(Fdt::new(&announced).unwrap()).unwrap();
         assert_eq!((board.ram.len(), board.ram[0].end), (1, 0x5000_0000));
-        assert_eq!(ModelSetup::announced(Fdt::new(&announced).unwrap()), Some(config.setup()));
         let model = board.model.unwrap();
+        assert_eq!(model.setup, config.setup());
         assert!(model.counted.contains(&L1D_CACHE_REFILL) && !model.counted.contains(&INST_SPEC));
         assert!(
             [CPU_CYCLES, STALL, INST_SPEC, BR_MIS_PRED_RETIRED]

@@ -1,7 +1,7 @@
 //! Which instruction caused how many of each event, and the text in which the model tells the host.
 
-use baremeter_firmware::measure::label::Label;
 use baremeter_pmu::event::Event;
+use baremeter_protocol::hypercall::Label;
 use std::fmt;
 
 /// An instruction, with its count of each event of its [`Attribution`].
@@ -25,7 +25,7 @@ pub struct Attribution {
 /// Lines of hexadecimal numbers: the core, the label and the events; then one for each site; then `end`.
 impl fmt::Display for Attribution {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:x} {:x}", self.core, Label::encode(self.label))?;
+        write!(f, "{:x} {:x}", self.core, number_of(self.label))?;
         self.events.iter().try_for_each(|event| write!(f, " {:x}", event.0))?;
         for Site { address, opcode, counts } in &self.sites {
             write!(f, "\n{address:x} {opcode:x}")?;
@@ -33,6 +33,16 @@ impl fmt::Display for Attribution {
         }
         f.write_str(END)
     }
+}
+
+/// 0 for no label. Otherwise its low bit is set, the next is set for a baseline, and the rest are the pass.
+fn number_of(label: Option<Label>) -> u64 {
+    label.map_or(0, |label| u64::from(label.pass) << 2 | u64::from(label.is_baseline) << 1 | 1)
+}
+
+fn label_of(number: u64) -> Option<Option<Label>> {
+    let label = Label { pass: (number >> 2).try_into().ok()?, is_baseline: number & 2 != 0 };
+    Some((number != 0).then_some(label))
 }
 
 const END: &str = "\nend\n";
@@ -56,7 +66,7 @@ impl Attribution {
         };
         Some(Self {
             core: core.try_into().ok()?,
-            label: Label::decode(label)?,
+            label: label_of(label)?,
             sites: lines.map(site).collect::<Option<_>>()?,
             events: events.iter().map(|&event| event.try_into().ok().map(Event)).collect::<Option<_>>()?,
         })

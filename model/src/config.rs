@@ -1,12 +1,12 @@
 //! What the host tells the plugin, as `NAME=VALUE` arguments.
 
 use crate::profile::Profile;
-use baremeter_firmware::protocol::{
-    input::{BadInput, assignment, number},
-    wire::entry::ModelSetup,
-};
 use baremeter_monitor::{RAM_START, SIZE};
 use baremeter_pmu::event::Event;
+use baremeter_protocol::{
+    input::{BadInput, assignment, number},
+    model::ModelSetup,
+};
 
 /// Starts every message of the plugin's.
 pub const MESSAGE: &str = "modelled PMU: ";

@@ -19,7 +19,7 @@ mod memory;
 pub mod profile;
 pub mod trace;
 
-pub use crate::core::{announcement, is_of_time};
+pub use crate::core::{is_of_time, model_info};
 pub use memory::{OneSet, Ram};
 
 /// Goes up whenever a change to the model or to the firmware changes a count. Version 0.1.0 was 1.

@@ -44,7 +44,10 @@ fn the_easy_way_gives_unsupported_for_what_the_core_or_the_model_lacks() {
 #[test]
 fn the_driver_supports_no_event_that_the_model_does_not_count() {
     for profile in built_in_names().map(|name| Profile::named(name).unwrap()) {
-        let (mut pmu, modelled) = (Guest::new(&profile.name).pmu(), baremeter_model::announcement(&profile));
+        let (mut pmu, modelled) = (
+            Guest::new(&profile.name).pmu(),
+            baremeter_model::model_info(&baremeter_model::config::Config::new(profile.clone())),
+        );
         for event in (0..=u16::MAX).map(Event).filter(|&event| event != CHAIN) {
             let is_modelled = modelled.counted.contains(&event) || modelled.estimated.contains(&event);
             // For SVE's events, the ID registers have nothing that it could go by.

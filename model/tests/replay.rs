@@ -1,7 +1,6 @@
 //! Hand-made traces. The expected counts follow from the instructions and the architecture.
 
 use crate::guest::*;
-use baremeter_firmware::measure::caveat::{Caveat, TAKE_CAVEATS};
 use baremeter_model::{
     config::Config,
     profile::Profile,
@@ -9,6 +8,7 @@ use baremeter_model::{
 };
 use baremeter_monitor::{Action, class};
 use baremeter_pmu::{Count, driver::Levels, event::*};
+use baremeter_protocol::{caveat::Caveats, hypercall::Hypercall};
 
 const CODE: u64 = 0x4000_0004;
 const DATA: u64 = 0x8000_0000;
@@ -138,8 +138,8 @@ fn what_the_model_leaves_out_is_said_and_can_be_asked_for_once() {
     let guest = Guest::new("neoverse-n2");
     counts(&guest, [INST_RETIRED], || guest.run(CODE, &[PRFM, BR], &[]));
     assert_eq!(*guest.requests.findings.lock().unwrap(), [], "instructions are still right");
-    let ask = || guest.trap(class::HVC << class::SHIFT, TAKE_CAVEATS).value;
-    assert_eq!([ask(), ask()], [Caveat::Prefetch.bit(), 0]);
+    let ask = || guest.trap(class::HVC << class::SHIFT, Hypercall::TakeCaveats.encode().x0).value;
+    assert_eq!([ask(), ask()], [Caveats::PREFETCH.bits(), 0]);
     counts(&guest, [L1D_CACHE], || guest.run(CODE, &[LDFF1B, BR], &[]));
     assert_eq!(
         *guest.requests.findings.lock().unwrap(),

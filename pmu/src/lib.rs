@@ -16,17 +16,11 @@
 
 #![cfg_attr(not(test), no_std)]
 
-#[cfg(any(feature = "alloc", test))]
-extern crate alloc;
-
 mod count;
 pub mod cpu;
 pub mod driver;
 pub mod event;
-#[doc(hidden)]
 pub mod fields;
-#[cfg(any(feature = "alloc", test))]
-pub mod text;
 
 pub use count::Count;
 #[cfg(all(target_arch = "aarch64", target_os = "none"))]

@@ -2,20 +2,19 @@
 
 use super::system::System;
 use alloc::{format, vec::Vec};
-use baremeter_firmware::{
-    bad,
-    pmc::{
-        Control, Rdpmc,
-        tree::{CoreEntry, File, Tree},
-    },
-    protocol::{
-        input::{BadInput, number},
-        reading::Status,
-    },
+use baremeter_firmware::pmc::{
+    Control, Rdpmc,
+    tree::{CoreEntry, File, Tree},
 };
 use baremeter_pmu::{
     driver::Counter,
-    event::{CPU_CYCLES, Event, EventKey, PMC_NAMES},
+    event::{CPU_CYCLES, Event},
+};
+use baremeter_protocol::{
+    bad,
+    event::{EventKey, PMC_NAMES},
+    input::{BadInput, number},
+    reading::Status,
 };
 
 pub struct Files {
@@ -62,10 +61,10 @@ impl Files {
                 others.for_each(|(name, _)| say!("{name}"));
             }
             File::Count(core, counter) => {
-                print_count(system.dispatcher.on(core, |local| local.bank.count(counter)))?
+                print_count(system.dispatcher.on(core, |state| state.bank.count(counter)))?
             }
             File::Control(core, counter) => {
-                let settings = system.dispatcher.on(core, |local| local.bank.settings(counter));
+                let settings = system.dispatcher.on(core, |state| state.bank.settings(counter));
                 settings.commands().for_each(|command| say!("{command}"));
             }
             File::Rdpmc => say!("{}", self.policy),
@@ -78,10 +77,10 @@ impl Files {
             File::Description(_) => return Err(bad!("{path} is read-only")),
             File::Count(core, counter) => {
                 let count = number(text)?;
-                system.dispatcher.on(core, |local| local.bank.set_count(counter, count));
+                system.dispatcher.on(core, |state| state.bank.set_count(counter, count));
             }
             File::Control(core, counter) => {
-                let control = Control::for_core(text, system.identity(core)?.support.midr)?;
+                let control = Control::parse(text, system.identity(core)?.support.midr)?;
                 match (control, counter) {
                     (Control::Set(CPU_CYCLES) | Control::Enable(true), Counter::CYCLES) => {
                         countable(system, core, CPU_CYCLES)?
@@ -96,12 +95,12 @@ impl Files {
                     (Control::Set(event), _) => countable(system, core, event)?,
                     _ => {}
                 }
-                system.dispatcher.on(core, |local| local.bank.control(counter, control));
+                system.dispatcher.on(core, |state| state.bank.control(counter, control));
             }
             File::Rdpmc => {
                 let policy = text.parse()?;
                 for core in system.online().map(|core| core.record.number).collect::<Vec<_>>() {
-                    system.dispatcher.on(core, |local| local.bank.set_policy(policy));
+                    system.dispatcher.on(core, |state| state.bank.set_policy(policy));
                 }
                 self.policy = policy;
             }
@@ -118,7 +117,7 @@ impl Files {
 
     pub fn set_window(&self, system: &mut System, path: &str, open: bool) -> Result<(), BadInput> {
         let (core, counter) = self.counter(path)?;
-        system.dispatcher.on(core, |local| local.bank.set_window(counter, open));
+        system.dispatcher.on(core, |state| state.bank.set_window(counter, open));
         Ok(())
     }
 

@@ -1,17 +1,11 @@
 //! Writes the UART log: its opening records, and those that describe cores.
 
-use super::{
-    local::{Identity, Task},
-    system::System,
-};
+use super::{core_state::Identity, system::System};
 use alloc::format;
-use baremeter_firmware::measure::{outcome::Outcome, support::INTERRUPT_CHECK};
-use baremeter_firmware::protocol::{
-    request::{CacheState, Request},
-    wire::{
-        Chain, Heading, Record, Verdict,
-        entry::{Calls, Entry},
-    },
+use baremeter_firmware::measure::{outcome::Outcome, task::Task};
+use baremeter_protocol::{
+    plan::CacheState,
+    wire::{Chain, Heading, INTERRUPT_CHECK, Record, Verdict},
 };
 
 pub struct Log(Chain);
@@ -19,8 +13,12 @@ pub struct Log(Chain);
 impl Log {
     pub fn begin(system: &System) -> Self {
         let mut log = Self(Chain::default());
-        let (firmware, model) = (env!("CARGO_PKG_VERSION").into(), system.resources.model.clone());
-        log.write(Entry::Opening { source: system.source(), firmware, model });
+        let model = system.model().map(|model| model.setup.clone());
+        log.write(Record::Begin {
+            source: system.source(),
+            firmware: env!("CARGO_PKG_VERSION").into(),
+            model,
+        });
         for (core, identity) in system.cores.iter().enumerate() {
             log.write(match identity {
                 Ok(identity) => Record::Core(identity.record.clone()),
@@ -30,8 +28,8 @@ impl Log {
         log
     }
 
-    pub fn write(&mut self, entry: impl Into<Entry>) {
-        say!("{}", self.0.seal(&format!("{}", entry.into())));
+    pub fn write(&mut self, record: Record) {
+        say!("{}", self.0.seal(&format!("{record}")));
     }
 
     pub fn end(mut self) {
@@ -40,21 +38,27 @@ impl Log {
 
     /// `together` are the cores that ran at once.
     pub fn write_result(&mut self, task: &Task, core: usize, together: &[usize], outcome: Outcome) {
-        let (plan, repeat) = (&task.plan, task.repeat);
-        let Request { program, parameters, el, cache, memory, .. } = plan.request.clone();
-        let (kernel, copies) = (program.name().into(), outcome.copies);
-        let calls = Calls {
-            setup: plan.setup.as_ref().map(|setup| setup.0.clone()),
-            warmup: Some(plan.warmup).filter(|&calls| calls != 1 && cache == CacheState::Warm),
+        let plan = &task.plan;
+        self.write(Record::Kernel(Heading {
+            kernel: plan.kernel.program.name().into(),
+            parameters: plan.kernel.parameters.clone(),
+            core,
+            el: plan.el,
+            cache: plan.cache,
+            memory: plan.memory,
+            repeat: task.repeat,
+            copies: outcome.copies,
+            setup: plan.setup.as_ref().map(|setup| setup.name.clone()),
+            warmup: Some(plan.warmup).filter(|&calls| calls != 1 && plan.cache == CacheState::Warm),
             returned: outcome.returned,
             together: together.into(),
-        };
-        self.write(Entry::Result(
-            Heading { kernel, parameters, core, el, cache, memory, repeat, copies },
-            calls,
-        ));
-        outcome.readings.into_iter().for_each(|(event, reading)| self.write(Entry::Reading(event, reading)));
-        outcome.notes.into_iter().for_each(|note| self.write(Entry::Note(note)));
+        }));
+        for (event, reading) in outcome.readings {
+            self.write(Record::Reading(event, reading));
+        }
+        for note in outcome.notes {
+            self.write(Record::Note(note));
+        }
     }
 
     pub fn write_offers(&mut self, identity: &Identity) {

@@ -5,27 +5,23 @@ macro_rules! say {
     ($($text:tt)*) => { $crate::app::reply::say(format_args!($($text)*)) };
 }
 
-mod bench;
-mod failure;
+mod core_state;
 mod files;
-mod local;
 mod log;
-mod measure;
 mod reply;
 mod resources;
+mod runner;
+mod sampler;
 mod shell;
 mod system;
 mod together;
 mod uploads;
 
 use crate::hw::{
-    callee::TrustInUploads, cpu, exit, gic, kernel_space::KernelSpace, memory::Memory, shortcut, uart,
-    watchdog,
+    callee::TrustInUploads, cpu, exit, gic, kernel_space::KernelSpace, memory::Memory, model, uart, watchdog,
 };
-use baremeter_firmware::{
-    platform::board::{self, Board, Options, fdt::Fdt, interrupt::ConsoleInterrupt},
-    protocol::wire::{BANNER, entry::ModelSetup},
-};
+use baremeter_firmware::platform::board::{self, Board, Options, interrupt::ConsoleInterrupt};
+use baremeter_protocol::{fdt::Fdt, wire::BANNER};
 use core::fmt::Display;
 pub use system::other_core_main;
 
@@ -49,16 +45,11 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
     }
 
     let board = or_stop(Board::new(tree));
-    let model = ModelSetup::announced(tree);
-    model.iter().for_each(shortcut::allow);
+    if let Some(info) = &board.model {
+        model::connect(info);
+    }
     let space = or_stop(KernelSpace::new(memory, &board, options.zeroed_ram));
-    let resources = resources::Resources {
-        space,
-        trust,
-        is_modelled: board.model.is_some(),
-        is_under_kvm: options.kvm,
-        model,
-    };
+    let resources = resources::Resources { space, trust, is_under_kvm: options.kvm };
     let system = or_stop(system::System::start(&board, resources, entry_level));
     shell::Shell::new(system).serve(!options.no_autorun)
 }

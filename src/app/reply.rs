@@ -1,7 +1,7 @@
 //! What the console prints, and for a sealed command the receipt that vouches for it.
 
 use crate::hw::{uart, watchdog};
-use baremeter_firmware::protocol::link::{Ending, HEARTBEAT, Reply};
+use baremeter_protocol::link::{Ending, HEARTBEAT, Reply};
 use core::fmt;
 use spin::mutex::SpinMutex;
 

@@ -5,27 +5,24 @@ use crate::hw::{
     kernel_space::KernelSpace,
     snapshot::{KernelMemory, SharedMemory, Snapshot},
 };
-use baremeter_firmware::protocol::{plan::Plan, wire::entry::ModelSetup};
+use baremeter_protocol::plan::Plan;
 
 pub struct Resources {
     pub space: KernelSpace,
     pub trust: TrustInUploads,
-    pub is_modelled: bool,
     pub is_under_kvm: bool,
-    pub model: Option<ModelSetup>,
 }
 
 /// The same for the length of one measurement, in a form that its cores can share.
-pub struct Stage<'a> {
+pub struct SharedResources<'a> {
     pub memory: SharedMemory<'a>,
     pub trust: TrustInUploads,
-    pub model: Option<&'a ModelSetup>,
 }
 
 impl Resources {
-    pub fn stage<'a>(&mut self, plans: impl IntoIterator<Item = &'a Plan>) -> Stage<'_> {
+    pub fn share<'a>(&mut self, plans: impl IntoIterator<Item = &'a Plan>) -> SharedResources<'_> {
         let snapshot = plans.into_iter().any(Plan::has_upload).then(Snapshot::default);
         let memory = SharedMemory::new(KernelMemory { space: &mut self.space, snapshot });
-        Stage { memory, trust: self.trust, model: self.model.as_ref() }
+        SharedResources { memory, trust: self.trust }
     }
 }

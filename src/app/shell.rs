@@ -1,31 +1,22 @@
 //! The prompt: reads lines, and sends each command where it belongs.
 
-use super::{
-    failure::Failure, files::Files, local::Task, log::Log, measure, reply, system::System, together,
-    uploads::Uploads,
-};
+use super::{files::Files, log::Log, reply, system::System, together, uploads::Uploads};
 use crate::hw::{callee::Callee, cpu, exit, keys, uart};
 use alloc::{format, string::String, vec::Vec};
-use baremeter_firmware::{
+use baremeter_firmware::measure::task::Task;
+use baremeter_kernels::CATALOGUE;
+use baremeter_protocol::{
+    again::LastRun,
     bad,
-    kernels::CATALOGUE,
-    measure::support::Source,
-    protocol::{
-        again::LastRun,
-        command::{Command, ERROR, HELP, PROMPT},
-        editor::Editor,
-        input::BadInput,
-        link::{self, Ending, SealReader},
-        order::Order,
-        placement::check_together,
-        plan::{Plan, TOGETHER},
-        request::MemoryType,
-        wire::{Record, entry::Entry},
-    },
+    command::{Command, ERROR, HELP, PROMPT},
+    editor::Editor,
+    failure::Failure,
+    input::BadInput,
+    link::{self, Ending, SealReader},
+    plan::{MemoryType, Plan, TOGETHER},
+    wire::Record,
 };
 
-/// Samples on hardware unless the user says; an emulator gives the same every time.
-const HARDWARE_REPEAT: u16 = 11;
 /// Polls of the UART after each byte before the core starts to nap between them.
 const BUSY_POLLS: u32 = 2000;
 
@@ -92,29 +83,8 @@ impl Shell {
         reply::end(if outcome.is_ok() { Ending::Done } else { Ending::Refused });
     }
 
-    fn execute(&mut self, order: Order) -> Result<(), BadInput> {
-        let space = &mut self.system.resources.space;
-        match order {
-            Order::Version => say!("baremeter {} link {}", env!("CARGO_PKG_VERSION"), link::VERSION),
-            Order::Suite(options) => self.run(&Plan::suite(&options)?)?,
-            Order::Run(plan) => self.run(&[plan])?,
-            Order::Exec(plan) => self.exec(&plan)?,
-            Order::Reserve(shape) => self.uploads.reserve(space, shape)?,
-            Order::Piece { offset, text } => self.uploads.piece(space, offset, &text)?,
-            Order::Stream => self.uploads.stream(space, self.system.dispatcher.clock)?,
-            Order::Fetch { offset } => self.uploads.fetch(space, offset)?,
-            Order::Built(recipe) => self
-                .log
-                .as_mut()
-                .ok_or_else(|| bad!("built needs a begin before it"))?
-                .write(Entry::Built(recipe)),
-            Order::Basic(command) => self.execute_basic(command)?,
-        }
-        Ok(())
-    }
-
-    fn execute_basic(&mut self, command: Command) -> Result<(), BadInput> {
-        let Self { system, files, .. } = self;
+    fn execute(&mut self, command: Command) -> Result<(), BadInput> {
+        let Self { system, files, uploads, .. } = self;
         match command {
             Command::Nothing => {}
             Command::Help => print_help(),
@@ -125,11 +95,16 @@ impl Shell {
             Command::Bind { source, directory } => files.tree.bind(&source, &directory)?,
             Command::Window { counter, open } => files.set_window(system, &counter, open)?,
             Command::Rdpmc(counter) => files.user_read(system, &counter)?,
-            Command::Exec(_) | Command::Run(_) => unreachable!("they are orders of their own"),
+            Command::Exec(plan) => self.exec(&plan)?,
+            Command::Suite(options) => self.run(&Plan::suite(&options)?)?,
+            Command::Run(plan) => self.run(&[*plan])?,
             Command::List => {
                 for kernel in CATALOGUE {
-                    let parameters: String =
-                        kernel.parameters().map(|own| format!("{}={} ", own.name, own.default)).collect();
+                    let parameters: String = kernel
+                        .parameters
+                        .iter()
+                        .map(|own| format!("{}={} ", own.name, own.default))
+                        .collect();
                     say!("{:16}{parameters:12}{}", kernel.name, kernel.about);
                 }
             }
@@ -145,6 +120,16 @@ impl Shell {
             }
             Command::Begin => self.log = Some(Log::begin(system)),
             Command::End => self.log.take().ok_or_else(|| bad!("end needs a begin before it"))?.end(),
+            Command::Built(recipe) => self
+                .log
+                .as_mut()
+                .ok_or_else(|| bad!("built needs a begin before it"))?
+                .write(Record::Built(recipe)),
+            Command::Reserve(shape) => uploads.reserve(&mut system.resources.space, shape)?,
+            Command::Piece { offset, text } => uploads.piece(&mut system.resources.space, offset, &text)?,
+            Command::Stream => uploads.stream(&mut system.resources.space, system.dispatcher.clock)?,
+            Command::Fetch { offset } => uploads.fetch(&mut system.resources.space, offset)?,
+            Command::Version => say!("baremeter {} link {}", env!("CARGO_PKG_VERSION"), link::VERSION),
             Command::Reboot => system.psci.reset().map_err(|error| bad!("cannot reboot: {error}"))?,
             Command::Exit => {
                 exit::leave_emulator(0);
@@ -177,7 +162,7 @@ impl Shell {
     }
 
     fn check_memory_type(&self, plan: &Plan) -> Result<(), BadInput> {
-        if plan.request.memory == MemoryType::NonCacheable
+        if plan.memory == MemoryType::NonCacheable
             && self.system.resources.is_under_kvm
             && cpu::has_forced_write_back()
         {
@@ -195,10 +180,10 @@ impl Shell {
             return Err(bad!("exec takes one core at a time; `{TOGETHER}` is for run"));
         }
         let system = &mut self.system;
-        let cores = system.select(plan.cores())?;
+        let cores = system.select(&plan.cores)?;
         for (rank, &core) in cores.iter().enumerate() {
             let plan = plan.for_rank(rank, cores.len())?;
-            let notes = system.dispatcher.on(core, |local| local.exec(&plan, &mut system.resources));
+            let notes = system.dispatcher.on(core, |state| state.exec(&plan, &mut system.resources));
             notes.map_err(|failure| bad!("{failure}"))?.iter().for_each(|note| say!("note: {note}"));
         }
         Ok(())
@@ -210,7 +195,7 @@ impl Shell {
         for plan in plans {
             self.check_upload(plan)?;
             self.check_memory_type(plan)?;
-            let cores = self.system.select(plan.cores())?;
+            let cores = self.system.select(&plan.cores)?;
             if steps.is_empty() {
                 self.system.try_counters(&cores); // The plans of one command have the same cores.
             }
@@ -221,7 +206,7 @@ impl Shell {
             if let Err(failure) =
                 steps.iter().try_for_each(|(plan, cores)| carry_out(log, system, plan, cores))
             {
-                log.write(Record::from(failure));
+                log.write(Record::Failure(failure));
             }
         });
         Ok(())
@@ -230,13 +215,7 @@ impl Shell {
 
 /// What one of these cores has to do for the plan.
 fn task(system: &System, plan: &Plan, cores: &[usize], rank: usize) -> Result<Task, BadInput> {
-    let repeat =
-        plan.request.repeat.unwrap_or(if system.source() == Source::Hardware { HARDWARE_REPEAT } else { 1 });
-    let at_once = if plan.is_together { cores.len() } else { 1 };
-    check_together(plan.members().count(), at_once, repeat)?;
-    let plan = plan.for_rank(rank, cores.len())?;
-    let passes = measure::passes(&plan, &system.identity(cores[rank])?.support, repeat, at_once)?;
-    Ok(Task { plan, passes, repeat })
+    Task::new(plan, rank, cores.len(), &system.identity(cores[rank])?.support, system.source())
 }
 
 /// Measures and logs a plan whose tasks have been checked.
@@ -254,8 +233,9 @@ fn carry_out(log: &mut Log, system: &mut System, plan: &Plan, cores: &[usize]) -
         reply::heartbeat();
         let (task, support) =
             (checked(system, rank), &system.cores[core].as_ref().expect("it has been selected").support);
-        let stage = system.resources.stage([&task.plan]);
-        let samples = system.dispatcher.on(core, |local| local.measure(&task, &stage, support, None))?;
+        let shared = system.resources.share([&task.plan]);
+        let samples = system.dispatcher.on(core, |state| state.measure(&task, &shared, support, None));
+        let samples = samples.map_err(|failure| failure.record(None))?;
         log.write_result(&task, core, &[], task.outcome(samples, support));
     }
     Ok(())

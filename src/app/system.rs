@@ -1,25 +1,27 @@
 //! All the cores. The boot core reads commands, and sends each piece of work to the core that must do it.
 
 use super::{
-    local::{Identity, Local},
+    core_state::{Core, Identity},
     resources::Resources,
 };
 use crate::hw::{
     cores::{self, Psci, WorkSlot},
     cpu::{self, Clock},
-    kernel_space, watchdog,
+    kernel_space, model, watchdog,
 };
 use alloc::{format, string::String, vec::Vec};
-use baremeter_firmware::{
+use baremeter_firmware::platform::board::Board;
+use baremeter_protocol::{
     bad,
-    measure::support::Source,
-    platform::board::{Board, MAX_CORES},
-    protocol::{input::BadInput, placement::CoreList},
+    input::BadInput,
+    model::ModelInfo,
+    placement::{Cores, MAX_CORES},
+    reading::Source,
 };
 use core::sync::atomic::{AtomicBool, Ordering};
 
 /// A core's state, or why it has none.
-type State = Result<Local, String>;
+type State = Result<Core, String>;
 
 static WORK: [WorkSlot<State>; MAX_CORES] = [const { WorkSlot::new() }; MAX_CORES];
 static ARRIVED: [AtomicBool; MAX_CORES] = [const { AtomicBool::new(false) }; MAX_CORES];
@@ -34,7 +36,7 @@ pub fn other_core_main(number: usize, entry_level: u8) -> ! {
     cpu::unmask_serror();
     kernel_space::enter();
     let clock = Clock::start(OTHER_CORE_HERTZ);
-    let mut state = Local::new(entry_level);
+    let mut state = Core::new(entry_level);
     ARRIVED[number].store(true, Ordering::Release);
     cores::wake_all();
     loop {
@@ -66,7 +68,7 @@ impl Dispatcher {
     }
 
     /// Runs `work` on a core that has an [`Identity`], and waits for it.
-    pub fn on<R: Send>(&mut self, core: usize, work: impl FnOnce(&mut Local) -> R + Send) -> R {
+    pub fn on<R: Send>(&mut self, core: usize, work: impl FnOnce(&mut Core) -> R + Send) -> R {
         self.with_state(core, |state| work(state.as_mut().expect("the core is online")))
     }
 
@@ -74,7 +76,7 @@ impl Dispatcher {
     pub fn on_each<R: Send>(
         &mut self,
         cores: &[usize],
-        work: &(impl Fn(usize, &mut Local) -> R + Sync),
+        work: &(impl Fn(usize, &mut Core) -> R + Sync),
     ) -> Vec<R> {
         // This core's own share comes last, since nothing can be handed out while it is being done.
         let mut order: Vec<usize> = (0..cores.len()).collect();
@@ -89,7 +91,7 @@ impl Dispatcher {
         &mut self,
         cores: &[usize],
         ranks: &[usize],
-        work: &(impl Fn(usize, &mut Local) -> R + Sync),
+        work: &(impl Fn(usize, &mut Core) -> R + Sync),
         results: &mut [Option<R>],
     ) {
         let Some((&rank, mut rest)) = ranks.split_first() else { return carry(&mut self.own) };
@@ -128,7 +130,7 @@ impl System {
         let own_number = own_number
             .ok_or_else(|| format!("the device tree has no core with MPIDR {:#x}", cpu::affinity()))?;
         let clock = Clock::start(BOOT_CORE_HERTZ);
-        let mut dispatcher = Dispatcher { own_number, own: Local::new(entry_level), clock };
+        let mut dispatcher = Dispatcher { own_number, own: Core::new(entry_level), clock };
         let psci = Psci::new(board.psci, entry_level);
         let bring_up = |(number, cpu): (usize, &_)| {
             watchdog::feed();
@@ -160,23 +162,27 @@ impl System {
 
     /// Brings each core's clock rate up to date. The model has none to report.
     pub fn measure_clocks(&mut self) {
-        for core in self.cores.iter_mut().flatten().filter(|_| !self.resources.is_modelled) {
-            core.support.probe.megahertz = self.dispatcher.on(core.record.number, Local::megahertz);
+        for core in self.cores.iter_mut().flatten().filter(|_| !model::is_present()) {
+            core.support.probe.megahertz = self.dispatcher.on(core.record.number, Core::megahertz);
         }
     }
 
     /// Brings up to date which counters of these cores can count. The model's always can.
     pub fn try_counters(&mut self, cores: &[usize]) {
-        for identity in self.cores.iter_mut().flatten().filter(|_| !self.resources.is_modelled) {
+        for identity in self.cores.iter_mut().flatten().filter(|_| !model::is_present()) {
             if cores.contains(&identity.record.number) {
                 identity.support.probe.idle_counters =
-                    self.dispatcher.on(identity.record.number, Local::idle_counters);
+                    self.dispatcher.on(identity.record.number, Core::idle_counters);
             }
         }
     }
 
     pub fn online(&self) -> impl Iterator<Item = &Identity> {
         self.cores.iter().flatten()
+    }
+
+    pub fn model(&self) -> Option<&ModelInfo> {
+        self.online().next()?.support.model.as_ref()
     }
 
     /// It is hardware only if every core is.
@@ -193,12 +199,12 @@ impl System {
     }
 
     /// The numbers of the chosen cores.
-    pub fn select(&self, cores: CoreList) -> Result<Vec<usize>, BadInput> {
+    pub fn select(&self, cores: &Cores) -> Result<Vec<usize>, BadInput> {
         match cores {
-            CoreList::These(cores) => {
-                cores.iter().try_for_each(|&core| self.identity(core).map(drop)).map(|()| cores)
+            Cores::These(cores) => {
+                cores.iter().try_for_each(|&core| self.identity(core).map(drop)).map(|()| cores.clone())
             }
-            CoreList::All => Ok(self.online().map(|core| core.record.number).collect()),
+            Cores::All => Ok(self.online().map(|core| core.record.number).collect()),
         }
     }
 }

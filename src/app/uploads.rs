@@ -1,20 +1,18 @@
 //! Receives a user's kernel, in each of the ways that the host can send it.
 
 use crate::hw::{cpu::Clock, kernel_space::KernelSpace, uart, watchdog};
-use baremeter_firmware::{
+use baremeter_protocol::{
     bad,
-    protocol::{
-        editor::CANCEL,
-        input::BadInput,
-        transfer::{Intake, Shape, decode, frame},
-    },
+    editor::CANCEL,
+    input::BadInput,
+    transfer::{UploadHeader, UploadReceiver, decode, frame},
 };
 
 /// With no frame for this long, the host has gone and the prompt comes back.
 const STREAM_PATIENCE_MILLISECONDS: u64 = 10_000;
 
 #[derive(Default)]
-pub struct Uploads(Intake);
+pub struct Uploads(UploadReceiver);
 
 /// Reads bytes until they are a whole frame or the line falls quiet, and returns how many came.
 fn receive_frame(buffer: &mut [u8], clock: Clock) -> usize {
@@ -41,9 +39,9 @@ impl Uploads {
         self.0.whole().map(drop)
     }
 
-    pub fn reserve(&mut self, space: &mut KernelSpace, shape: Shape) -> Result<(), BadInput> {
+    pub fn reserve(&mut self, space: &mut KernelSpace, shape: UploadHeader) -> Result<(), BadInput> {
         space.reserve(shape.check()?).map_err(|error| bad!("{error}"))?;
-        self.0 = Intake::start(shape);
+        self.0 = UploadReceiver::start(shape);
         Ok(())
     }
 

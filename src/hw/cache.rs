@@ -1,11 +1,9 @@
 //! The caches: their geometry, and maintenance outside the window.
 
-use super::shortcut;
+use super::model;
 use aarch64_cpu::{asm::barrier, registers::*};
-use baremeter_firmware::platform::{
-    geometry::{Cache, Geometry},
-    layout::Span,
-};
+use baremeter_kernels::layout::Span;
+use baremeter_protocol::geometry::{Cache, Geometry};
 use core::arch::asm;
 
 /// This core's data and unified caches.
@@ -22,7 +20,7 @@ pub fn geometry() -> Geometry {
 
 /// Writes the lines back to memory, and drops them from every cache.
 pub(super) fn clean(span: Span) {
-    if shortcut::clean(span) {
+    if model::clean(span) {
         return;
     }
     for address in span.addresses() {

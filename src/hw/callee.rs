@@ -6,13 +6,13 @@ use super::{
     kernel_space::{KernelSpace, built_in_code},
 };
 use alloc::vec::Vec;
-use baremeter_firmware::{
-    kernels::{self, Kernel},
-    measure::meeting::MAX_RANKS,
-    platform::layout::{self, LINE, REGION, Span},
-    protocol::{request::Arguments, ring::Ring},
+use baremeter_kernels::{
+    self, Kernel,
+    layout::{self, LINE, MAX_RANKS, REGION, Span},
+    ring::Ring,
 };
 use baremeter_pmu::driver::Counter;
+use baremeter_protocol::program::Arguments;
 
 /// Stands for the promise that uploaded code is as much a part of this program as our own.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ impl Callee {
     /// The kernel that only returns.
     pub fn empty() -> Self {
         Self {
-            entry: in_kernel_space(kernels::empty::code as *const () as usize),
+            entry: in_kernel_space(baremeter_kernels::empty::code as *const () as usize),
             arguments: Arguments::default(),
             inline: None,
         }
@@ -58,7 +58,7 @@ impl Callee {
     pub fn built_in(name: &str, given: Arguments) -> Option<(Self, Vec<Span>)> {
         let arguments = given.general;
         let is_valid = |kernel: &&Kernel| {
-            kernel.parameters().zip(&arguments[1..]).all(|(own, &value)| own.check(value).is_ok())
+            kernel.parameters.iter().zip(&arguments[1..]).all(|(own, &value)| own.check(value).is_ok())
         };
         let kernel = Kernel::find(name).filter(is_valid).filter(|_| arguments[3] < MAX_RANKS as u64)?;
         let footprint = (kernel.footprint)(arguments[1], arguments[2]);
@@ -70,7 +70,7 @@ impl Callee {
 
     /// The kernel that follows a ring. It only loads, so a wrong pointer would at worst be a fault.
     pub fn ring(ring: &Ring) -> Self {
-        let entry = in_kernel_space(kernels::ring::code as *const () as usize);
+        let entry = in_kernel_space(baremeter_kernels::ring::code as *const () as usize);
         Self { entry, arguments: Arguments::starting_with(&[ring.start(), ring.steps()]), inline: None }
     }
 

@@ -7,10 +7,9 @@ use super::{
     uart,
 };
 use aarch64_cpu::asm::{barrier, sev};
-use baremeter_firmware::platform::{
-    board::{Conduit, Cpu, MAX_CORES, Start},
-    layout::Span,
-};
+use baremeter_firmware::platform::board::{Conduit, Cpu, Start};
+use baremeter_kernels::layout::Span;
+use baremeter_protocol::placement::MAX_CORES;
 use core::{
     marker::PhantomData,
     ptr,

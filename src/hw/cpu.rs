@@ -4,11 +4,8 @@ use aarch64_cpu::{
     asm::{self, barrier},
     registers::*,
 };
-use baremeter_firmware::platform::{board::AFFINITY, layout::Span, paging::MAIR};
-use baremeter_firmware::{
-    measure::{caveat::TAKE_CAVEATS, label::Label},
-    protocol::wire::entry::ModelSetup,
-};
+use baremeter_firmware::platform::{board::AFFINITY, paging::MAIR};
+use baremeter_kernels::layout::Span;
 use baremeter_pmu::cpu::Midr;
 use core::{
     arch::asm,
@@ -134,18 +131,6 @@ impl Controls {
             barrier::isb(barrier::SY); // Or the next exception might use the kernel's.
         }
     }
-}
-
-/// Asks the model which instructions it has left out since it was last asked. The caller has a
-/// [`ModelSetup`] only if the device tree says that the model answers.
-pub fn take_caveats(_: &ModelSetup) -> u64 {
-    smccc::hvc64(TAKE_CAVEATS as u32, [0; 17])[0]
-}
-
-/// Tells the model which sample comes next, or that one has ended.
-pub fn label_sample(_: &ModelSetup, label: Option<Label>) {
-    // SAFETY: the model answers in x0, and touches no memory.
-    unsafe { asm!("hvc #0", inout("x0") Label::encode(label) => _, options(nomem, nostack)) };
 }
 
 /// The memory type that the MMU really gives `address`, as MAIR writes it; `None` if it is not

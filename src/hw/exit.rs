@@ -2,7 +2,7 @@
 
 use super::uart;
 use aarch64_cpu::asm::wfe;
-use baremeter_firmware::protocol::wire::FATAL;
+use baremeter_protocol::wire::FATAL;
 use core::{
     fmt,
     panic::PanicInfo,

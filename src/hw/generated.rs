@@ -4,13 +4,8 @@
 //! each to a copy of its own.
 
 use alloc::vec::Vec;
-use baremeter_firmware::{
-    measure::meeting::MAX_RANKS,
-    platform::{
-        board::AFFINITY,
-        layout::{GENERATED, PAGE},
-    },
-};
+use baremeter_firmware::platform::board::AFFINITY;
+use baremeter_kernels::layout::{GENERATED, MAX_RANKS, PAGE};
 use core::ops::Range;
 
 const RET: u32 = 0xd65f_03c0;

@@ -1,17 +1,11 @@
 //! Cores that run together: how they wait for each other, and how one of them stops the rest.
 
-use super::{cores::wake_all, cpu::Clock, gic, kernel_space::KernelSpace, snapshot::SharedMemory};
+use super::{cores::wake_all, cpu::Clock, gic, kernel_space::KernelSpace, model, snapshot::SharedMemory};
 use alloc::vec::Vec;
-use baremeter_firmware::{
-    measure::meeting::{MeetingCall, Pace},
-    protocol::wire::entry::ModelSetup,
-};
-use core::{
-    arch::asm,
-    sync::atomic::{
-        AtomicBool, AtomicU64, AtomicUsize,
-        Ordering::{AcqRel, Acquire, Release},
-    },
+use baremeter_protocol::hypercall::{Hypercall, Pace};
+use core::sync::atomic::{
+    AtomicBool, AtomicU64, AtomicUsize,
+    Ordering::{AcqRel, Acquire, Release},
 };
 
 /// In [`Arrivals`]: nobody is to wait any longer.
@@ -35,14 +29,12 @@ pub struct Address {
 pub struct Group {
     /// By rank: each core, and whether it has finished with its kernel.
     members: Vec<(Address, AtomicBool)>,
-    /// The model holds the window's meetings.
-    has_model: bool,
     clock: Clock,
     arrivals: Arrivals,
-    /// How often a core has called [`Seat::agree`], and the last round in which one has said yes.
+    /// How often a core has called [`GroupMember::agree`], and the last round in which one has said yes.
     votes: AtomicUsize,
     last_yes: [AtomicUsize; 2],
-    /// How often a core has done its part in [`Seat::in_turn`].
+    /// How often a core has done its part in [`GroupMember::in_turn`].
     turns: AtomicUsize,
     stopped_by: AtomicUsize,
 }
@@ -51,32 +43,22 @@ pub struct Group {
 pub struct Stopped;
 
 impl Group {
-    /// The caller has a [`ModelSetup`] only if the device tree says that the model answers HVCs.
-    pub fn new(cores: impl Iterator<Item = Address>, model: Option<&ModelSetup>, clock: Clock) -> Self {
-        let group = Self {
+    pub fn new(cores: impl Iterator<Item = Address>, clock: Clock) -> Self {
+        model::call(Hypercall::BeginGroup);
+        Self {
             members: cores.map(|address| (address, AtomicBool::new(false))).collect(),
-            has_model: model.is_some(),
             clock,
             arrivals: Arrivals(AtomicU64::new(0)),
             votes: AtomicUsize::new(0),
             last_yes: [const { AtomicUsize::new(NOBODY) }; 2],
             turns: AtomicUsize::new(0),
             stopped_by: AtomicUsize::new(NOBODY),
-        };
-        group.tell_model(MeetingCall::Begin);
-        group
-    }
-
-    fn tell_model(&self, call: MeetingCall) {
-        if self.has_model {
-            // SAFETY: the model answers in x0, and touches no memory.
-            unsafe { asm!("hvc #0", inout("x0") call.encode() => _, options(nostack)) };
         }
     }
 
-    pub fn seat(&self, rank: usize) -> Seat<'_> {
+    pub fn member(&self, rank: usize) -> GroupMember<'_> {
         assert!(rank < self.members.len());
-        Seat { group: self, rank }
+        GroupMember { group: self, rank }
     }
 
     /// The rank of the first core that has failed.
@@ -93,12 +75,12 @@ impl Group {
 
 /// One core's place in a group.
 #[derive(Clone, Copy)]
-pub struct Seat<'a> {
+pub struct GroupMember<'a> {
     group: &'a Group,
     pub rank: usize,
 }
 
-impl Seat<'_> {
+impl GroupMember<'_> {
     pub fn ranks(self) -> usize {
         self.group.members.len()
     }
@@ -113,9 +95,10 @@ impl Seat<'_> {
 
     /// What `meet` in `window.s` takes in x12 for a meeting after which the cores go on at this pace.
     pub(super) fn meeting(self, pace: Pace) -> u64 {
-        match self.group.has_model {
-            true => MeetingCall::Meet { rank: self.rank as u8, ranks: self.ranks() as u8, pace }.encode(),
-            false => self.group.arrivals.0.as_ptr() as u64,
+        if model::is_present() {
+            Hypercall::Barrier { rank: self.rank as u8, ranks: self.ranks() as u8, pace }.encode().x0
+        } else {
+            self.group.arrivals.0.as_ptr() as u64
         }
     }
 
@@ -154,7 +137,7 @@ impl Seat<'_> {
             has_failed && group.stopped_by.compare_exchange(NOBODY, self.rank, AcqRel, Acquire).is_ok();
         // Only now, or a core whose wait this ends could take the blame.
         if has_failed {
-            group.tell_model(MeetingCall::CallOff);
+            model::call(Hypercall::AbortGroup);
         }
         let with_space = |work: fn(&mut KernelSpace)| work(memory.lock().space);
         if is_first {

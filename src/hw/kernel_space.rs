@@ -11,19 +11,19 @@ use super::{
 };
 use aarch64_cpu::{asm::barrier, registers::*};
 use alloc::vec::Vec;
-use baremeter_firmware::{
-    measure::meeting::MAX_RANKS,
-    platform::{
-        board::Board,
-        layout::{self, CHUNK, PAGE, STACK, Span},
-        page_set::PageSet,
-        paging::{Mapping, Permission, Root, Table, Tables},
-    },
-    protocol::{
-        request::MemoryType,
-        ring::Ring,
-        transfer::{Shape, frame},
-    },
+use baremeter_firmware::platform::{
+    board::Board,
+    page_set::PageSet,
+    paging::{Mapping, Permission, Root, Table, Tables},
+    ram::free_chunks,
+};
+use baremeter_kernels::{
+    layout::{self, CHUNK, MAX_RANKS, PAGE, STACK, Span},
+    ring::Ring,
+};
+use baremeter_protocol::{
+    plan::MemoryType,
+    transfer::{UploadHeader, frame},
 };
 use core::{
     arch::asm,
@@ -85,7 +85,7 @@ struct FreeRam {
 
 impl FreeRam {
     fn chunks(&self) -> impl Iterator<Item = u64> {
-        layout::free_chunks(&self.banks, &self.reserved, self.image)
+        free_chunks(&self.banks, &self.reserved, self.image)
     }
 
     fn starts_as_zeros(&self, chunk: u64) -> bool {
@@ -138,7 +138,7 @@ pub struct KernelSpace {
     /// How many bytes of [`SPARE`] are mapped. It starts with the upload as it was sent, and the
     /// upload's variables and heap follow.
     spare_mapped: u64,
-    upload: Option<Shape>,
+    upload: Option<UploadHeader>,
     region_mapping: Mapping,
     /// The regions are mapped in whole chunks, not in pages.
     in_blocks: bool,
@@ -262,7 +262,7 @@ impl KernelSpace {
         }
     }
 
-    fn variables_and_heap(shape: Shape) -> impl Iterator<Item = Range<u64>> {
+    fn variables_and_heap(shape: UploadHeader) -> impl Iterator<Item = Range<u64>> {
         let variables = shape.data_address..shape.data_address + whole_chunks(shape.variables());
         [variables, layout::HEAP..layout::HEAP + shape.heap.next_multiple_of(CHUNK)].into_iter()
     }
@@ -283,7 +283,7 @@ impl KernelSpace {
     }
 
     /// Where in [`SPARE`] the upload's heap starts.
-    fn heap_offset(shape: Shape) -> u64 {
+    fn heap_offset(shape: UploadHeader) -> u64 {
         whole_chunks(shape.sent()) + whole_chunks(shape.variables())
     }
 
@@ -297,7 +297,7 @@ impl KernelSpace {
     }
 
     /// Makes room for an upload, in place of the last one. Panics unless `shape` passes its check.
-    pub fn reserve(&mut self, shape: Shape) -> Result<(), TooLittleRam> {
+    pub fn reserve(&mut self, shape: UploadHeader) -> Result<(), TooLittleRam> {
         let shape = shape.check().expect("the caller has checked the shape");
         let needed = Self::heap_offset(shape) + shape.heap.next_multiple_of(CHUNK);
         if !self.map_spare(needed) {

@@ -5,7 +5,7 @@
 //! the core back. Nothing ticks, so a call during which nothing is typed is not touched at all.
 
 use super::{gic, uart};
-use baremeter_firmware::protocol::editor::CANCEL;
+use baremeter_protocol::editor::CANCEL;
 use spin::mutex::SpinMutex;
 
 const CAPACITY: usize = 256;
@@ -39,14 +39,14 @@ pub fn next() -> Option<u8> {
 }
 
 /// Watches for Ctrl-C during one measurement, on the core that takes it.
-pub struct Watch {
+pub struct CancelWatch {
     uses_interrupt: bool,
     /// Each has disturbed the counts of the call in which it came.
     pub interrupts: u32,
     pub is_cancelled: bool,
 }
 
-impl Watch {
+impl CancelWatch {
     /// The caller has asked [`gic::reaches_this_core`] whether the interrupt can be used.
     pub fn new(uses_interrupt: bool) -> Self {
         if uses_interrupt {

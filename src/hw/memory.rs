@@ -3,11 +3,9 @@
 
 use super::heap;
 use aarch64_cpu::asm::barrier;
-use baremeter_firmware::platform::{
-    board::{MAX_CORES, fdt},
-    layout::{CHUNK, PAGE},
-    paging::{Mapping, Root, Table, Tables},
-};
+use baremeter_firmware::platform::paging::{Mapping, Root, Table, Tables};
+use baremeter_kernels::layout::{CHUNK, PAGE};
+use baremeter_protocol::{fdt, placement::MAX_CORES};
 use core::{ops::Range, slice};
 
 const IMAGE: u64 = 0xffff_0000_0000_0000;

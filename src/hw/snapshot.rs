@@ -9,11 +9,9 @@ use super::{
     kernel_space::{KernelSpace, Pages},
 };
 use alloc::vec::Vec;
-use baremeter_firmware::platform::{
-    fault::Fault,
-    layout::{self, PAGE, Span},
-    paging::Permission,
-};
+use baremeter_firmware::platform::paging::Permission;
+use baremeter_kernels::layout::{self, PAGE, Span};
+use baremeter_protocol::fault::Fault;
 use spin::mutex::SpinMutex;
 
 /// The memory that the kernels of one measurement use.
@@ -90,7 +88,9 @@ impl Snapshot {
     pub(super) fn cure(&mut self, space: &mut KernelSpace, fault: Fault) -> bool {
         let page = fault.far / PAGE * PAGE;
         let is_ours = self.is_protecting && space.writable().any(|pages| pages.contains(&page));
-        let Some(permission) = fault.wanted_permission().filter(|_| is_ours) else { return false };
+        let Some(permission) = fault.denied_access().map(Permission::from).filter(|_| is_ours) else {
+            return false;
+        };
         self.faults += 1;
         self.used.insert(page);
         // Another core may have got here first, and must not lose its leave to write.

@@ -1,7 +1,7 @@
 //! The console: one polled driver for every `UartKind`.
 //! It keeps the boot loader's baud rate, takes no lock, and never waits for ever.
 
-use super::{memory::Memory, shortcut};
+use super::{memory::Memory, model};
 use baremeter_firmware::platform::board::{
     Flag, Layout, Uart, UartKind,
     interrupt::{self, Changes},
@@ -82,7 +82,7 @@ pub(super) fn lower_interrupt() {
 }
 
 pub fn send(bytes: &[u8]) {
-    let Some(port) = PORT.get().filter(|_| !shortcut::print(bytes)) else { return };
+    let Some(port) = PORT.get().filter(|_| !model::print(bytes)) else { return };
     for &byte in bytes {
         port.wait_for(port.layout.can_transmit);
         port.write(port.layout.transmit, byte.into());

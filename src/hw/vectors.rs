@@ -3,7 +3,7 @@
 
 use super::exit;
 use aarch64_cpu::registers::*;
-use baremeter_firmware::platform::fault::{self, Fault};
+use baremeter_protocol::fault::{self, Fault};
 use core::arch::global_asm;
 
 global_asm!(

@@ -7,28 +7,24 @@
 use super::{
     callee::Callee,
     cores, cpu, generated,
-    group::Seat,
+    group::GroupMember,
     kernel_space::KernelSpace,
-    keys::Watch,
-    memory, registers, shortcut,
+    keys::CancelWatch,
+    memory, model, registers,
     snapshot::{SharedMemory, with_snapshot},
     vectors,
 };
 use aarch64_cpu::registers::*;
 use alloc::vec::Vec;
-use baremeter_firmware::{
-    measure::{
-        meeting::Pace,
-        shortcut::{CLEAN_SPAN, EMPTY_CACHES},
-    },
-    platform::{
-        fault::{self, Fault, SystemAccess},
-        geometry::Cache,
-        layout::{self, Span},
-    },
-    protocol::request::{Arguments, El},
-};
+use baremeter_kernels::layout::{self, Span};
 use baremeter_pmu::driver::{Counter, Register, Registers, SystemRegisters};
+use baremeter_protocol::{
+    fault::{self, Fault, SystemAccess},
+    geometry::Cache,
+    hypercall::Pace,
+    plan::El,
+    program::Arguments,
+};
 use core::{arch::global_asm, mem::offset_of};
 use tock_registers::register_bitfields;
 
@@ -90,7 +86,7 @@ pub struct Call<'a> {
     /// The counters whose trapped reads at EL0 are answered.
     pub readable: u64,
     /// The group that makes this call together. Its cores meet before each call, and after the last.
-    pub seat: Option<Seat<'a>>,
+    pub member: Option<GroupMember<'a>>,
 }
 
 impl Call<'_> {
@@ -106,7 +102,7 @@ impl Call<'_> {
             el: El::Os,
             control: 0,
             readable: 0,
-            seat: None,
+            member: None,
         }
     }
 }
@@ -126,9 +122,9 @@ struct Frame<'a, 'b> {
     meetings: [u64; 2],
     shortcut: u64,
     readable: u64,
-    seat: Option<Seat<'a>>,
+    member: Option<GroupMember<'a>>,
     memory: &'a SharedMemory<'b>,
-    keys: Option<&'a mut Watch>,
+    keys: Option<&'a mut CancelWatch>,
 }
 
 #[repr(C)]
@@ -146,7 +142,7 @@ global_asm!(
     AT_EL1 = const AT_EL1,
     DAIF = const DAIF,
     SITE_BIT = const SITE_BIT,
-    TO_EMPTY_CACHES = const EMPTY_CACHES - CLEAN_SPAN,
+    TO_EMPTY_CACHES = const model::TO_EMPTY_CACHES,
     SPANS = const offset_of!(Frame, spans),
     SWEEPS = const offset_of!(Frame, sweeps),
     WARMUPS = const offset_of!(Frame, warmups),
@@ -165,27 +161,31 @@ unsafe extern "C" {
 /// Writes the code that gives `window.s` and the callee their registers.
 fn generate(call: &Call, pstate: u64, space: &mut KernelSpace) {
     let ours = [
-        (9, layout::stack_of(call.seat.map_or(0, |seat| seat.rank)).end),
+        (9, layout::stack_of(call.member.map_or(0, |member| member.rank)).end),
         (10, call.control),
         (11, call.setup.map_or(0, |setup| setup.entry)),
-        (12, call.seat.map_or(0, |seat| seat.meeting(Pace::InStep))),
-        (13, call.seat.map_or(0, |seat| seat.ranks() as u64)),
+        (12, call.member.map_or(0, |member| member.meeting(Pace::InStep))),
+        (13, call.member.map_or(0, |member| member.ranks() as u64)),
         (16, call.callee.entry),
         (17, pstate | u64::from(call.is_baseline) << SITE_BIT),
     ];
     let Arguments { general, floats } = call.callee.arguments;
     let code = generated::setting(floats, (0..).zip(general).chain(ours), call.callee.inline);
     space.write_generated(
-        call.seat.map_or(layout::GENERATED, |seat| generated::copy_for(seat.rank).start),
+        call.member.map_or(layout::GENERATED, |member| generated::copy_for(member.rank).start),
         &code,
     );
-    if let Some(seat) = call.seat.filter(|seat| seat.rank == 0) {
-        space.write_generated(layout::GENERATED, &generated::branch_by_core(seat.affinities()));
+    if let Some(member) = call.member.filter(|member| member.rank == 0) {
+        space.write_generated(layout::GENERATED, &generated::branch_by_core(member.affinities()));
     }
 }
 
 /// Makes the call. `keys` takes what is typed during it, and ends it for Ctrl-C.
-pub fn call(call: Call, memory: &SharedMemory, mut keys: Option<&mut Watch>) -> Result<Returned, Fault> {
+pub fn call(
+    call: Call,
+    memory: &SharedMemory,
+    mut keys: Option<&mut CancelWatch>,
+) -> Result<Returned, Fault> {
     let store_bypass = if cpu::has_ssbs() { SPSR_SSBS } else { 0 };
     let unmasked = if keys.as_mut().is_some_and(|keys| keys.poll()) { SPSR_EL1::I::Masked.value } else { 0 };
     if keys.as_ref().is_some_and(|keys| keys.is_cancelled) {
@@ -211,12 +211,13 @@ pub fn call(call: Call, memory: &SharedMemory, mut keys: Option<&mut Watch>) -> 
         warmups: call.warmups.into(),
         user: (call.el == El::User).into(),
         pstate: AT_EL1 | store_bypass,
-        ranks: call.seat.map_or(0, |seat| seat.ranks() as u64),
+        ranks: call.member.map_or(0, |member| member.ranks() as u64),
         kernel_pstate,
-        meetings: [Pace::OneByOne, Pace::Free].map(|pace| call.seat.map_or(0, |seat| seat.meeting(pace))),
-        shortcut: shortcut::first(),
+        meetings: [Pace::OneByOne, Pace::Free]
+            .map(|pace| call.member.map_or(0, |member| member.meeting(pace))),
+        shortcut: model::first_shortcut(),
         readable: call.readable,
-        seat: call.seat,
+        member: call.member,
         memory,
         keys,
     };
@@ -237,7 +238,7 @@ extern "C" fn answer_trap(registers: &mut [u64; 32], frame: &mut Frame) -> bool 
     let mut fault = vectors::last_fault();
     // With the lock, no other core can stop the group and withdraw the code before it has been read.
     let memory = frame.memory.lock();
-    if frame.seat.is_some_and(Seat::is_stopped) {
+    if frame.member.is_some_and(GroupMember::is_stopped) {
         return false;
     }
     if fault.is_undefined_instruction() && SPSR_EL1.matches_all(SPSR_EL1::M::EL0t) {

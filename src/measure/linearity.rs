@@ -4,8 +4,8 @@
 //! Warm, each has had a warm-up of its own, and N copies may fit a cache that 2N overflow. The difference
 //! then holds the misses of all 2N.
 
-use super::caveat::ignores_memory;
 use baremeter_pmu::event::*;
+use baremeter_protocol::event::ignores_memory;
 
 /// The events that grow when something has become too small.
 pub const CAPACITY_EVENTS: [Event; 6] =

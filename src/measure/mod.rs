@@ -1,19 +1,11 @@
-//! The decisions behind a measurement: what a core can count, and which events share a pass.
+//! The decisions behind a measurement. None of them touches hardware, so all are tested on the host.
 
+pub mod cleaning;
+pub mod failure;
 pub mod linearity;
-pub mod metric;
-#[doc(hidden)]
 pub mod outcome;
+pub mod repeatability;
+pub mod retake;
 pub mod schedule;
 pub mod support;
-
-#[doc(hidden)]
-pub mod caveat;
-#[doc(hidden)]
-pub mod label;
-#[doc(hidden)]
-pub mod meeting;
-#[doc(hidden)]
-pub mod repeatability;
-#[doc(hidden)]
-pub mod shortcut;
+pub mod task;

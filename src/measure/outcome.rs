@@ -1,13 +1,14 @@
 //! What one kernel's samples mean: each event's status, and the notes that explain it.
 
-use super::{
-    caveat::Caveat,
-    linearity::depends_on_capacity,
-    support::{Source, Support, is_speculative},
-};
-use crate::protocol::reading::{Reading, Status, Summary, Value};
+use super::{linearity::depends_on_capacity, support::Support};
 use alloc::{format, string::String, vec::Vec};
-use baremeter_pmu::event::{BR_MIS_PRED, Event, EventKey};
+use baremeter_pmu::event::{BR_MIS_PRED, Event};
+use baremeter_protocol::{
+    caveat::Caveats,
+    event::{EventKey, is_speculative},
+    failure::ALLOCATION_NOTE,
+    reading::{Reading, Source, Status, Summary, Value},
+};
 
 /// Stock QEMU keeps one instruction count for all its cores, so one that gets a turn during a
 /// sample is counted too.
@@ -32,8 +33,8 @@ pub struct Samples {
     /// The events whose counter was above 0 after any sample.
     pub moved: Vec<Event>,
     pub other_cores: OtherCores,
-    /// The `Caveat::bit`s of what the model left out.
-    pub caveats: u64,
+    /// What the model left out.
+    pub caveats: Caveats,
     /// Why the samples do not belong together, if they do not.
     pub doubt: Option<String>,
     /// The same for the cores that ran together with this one, each with its core.
@@ -57,10 +58,10 @@ pub fn share_doubts(cores: &[usize], all: &mut [Samples]) {
         samples.has_company = cores.len() > 1;
         let mut known = samples.caveats;
         for (core, (caveats, doubt)) in cores.iter().zip(&doubts) {
-            for caveat in Caveat::among(caveats & !known) {
-                samples.doubts_of_others.push(format!("core {core}: {}", caveat.note()));
+            for note in caveats.difference(known).notes() {
+                samples.doubts_of_others.push(format!("core {core}: {note}"));
             }
-            known |= caveats;
+            known |= *caveats;
             if let (Some(doubt), None) = (doubt, &samples.doubt) {
                 samples.doubts_of_others.push(format!("core {core}: {doubt}"));
             }
@@ -86,7 +87,6 @@ const VARIED_NOTE: &str =
     "the samples counted differently on the model, so the kernel did different work from the same memory";
 const RETIRED_WORK_NOTE: &str =
     "the model does not speculate, so its _SPEC, _PRED and OP events count retired instructions";
-pub const ALLOCATION_NOTE: &str = "an allocation failed, since the heap had no room for it; see --heap";
 const WARM_UNDER_KVM_NOTE: &str = "under KVM the host runs between the warm-up and the counted call, and may have cooled the caches and the TLBs";
 const BELOW_BASELINE: &str = "the kernel counted fewer than the baseline that it is net of";
 
@@ -94,10 +94,11 @@ impl Samples {
     /// `is_in_doubt` says that a note puts all of the kernel's values in doubt.
     fn reading(&self, event: Event, support: &Support, is_in_doubt: bool) -> Reading {
         let summary = self.summaries.iter().find(|found| found.0 == event).and_then(|found| found.1);
-        let is_affected = |caveat: Caveat| self.has_company || caveat.affects(event);
+        let is_affected =
+            if self.has_company { !self.caveats.is_empty() } else { self.caveats.affect(event) };
         let is_sure = !is_in_doubt
             && self.doubts_of_others.is_empty()
-            && !Caveat::among(self.caveats).any(is_affected)
+            && !is_affected
             && !(self.uneven.is_some() && depends_on_capacity(event));
         let is_of_instructions = is_speculative(event) && event != BR_MIS_PRED;
         match (support.offer(event), summary) {
@@ -135,7 +136,7 @@ impl Outcome {
             samples.summaries.iter().flat_map(|found| found.1).any(|summary| summary.min != summary.max);
         let doubt = samples.doubt.take().or_else(|| (varies && is_modelled).then(|| VARIED_NOTE.into()));
         // The notes of these say why samples differ.
-        let doubt = doubt.filter(|_| samples.caveats & (Caveat::OutOfStep.bit() | Caveat::Clock.bit()) == 0);
+        let doubt = doubt.filter(|_| !samples.caveats.intersects(Caveats::UNREPEATABLE));
         let doubt = doubt.or_else(|| match samples.other_cores {
             OtherCores::CountedToo => Some(OTHER_CORES_NOTE.into()),
             OtherCores::CountedTogether => Some(TOGETHER_NOTE.into()),
@@ -147,7 +148,7 @@ impl Outcome {
         };
         let readings = events.iter().map(reading).collect();
         let mut notes: Vec<String> = doubt.into_iter().collect();
-        notes.extend(Caveat::among(samples.caveats).map(|caveat| caveat.note().into()));
+        notes.extend(samples.caveats.notes().map(String::from));
         notes.append(&mut samples.doubts_of_others);
         if let Some(event) = samples.uneven {
             let (all, half) = (samples.copies, samples.copies / 2);
@@ -187,7 +188,7 @@ mod tests {
     #[test]
     fn what_is_left_out_on_one_core_puts_every_count_of_the_group_in_doubt() {
         let retired = || vec![(INST_RETIRED, Some(Summary::net(&mut [9], &mut [7], 1, 1)))];
-        let mut all = [Caveat::Prefetch.bit(), 0].map(|caveats| Samples {
+        let mut all = [Caveats::PREFETCH, Caveats::empty()].map(|caveats| Samples {
             summaries: retired(),
             caveats,
             ..Samples::default()

@@ -1,26 +1,19 @@
 //! Packs requested events into passes that fit the counters.
 //! Reads no registers: the caller says how many counters exist.
 
-use crate::measure::metric::METRICS;
-use crate::protocol::input::BadInput;
 use alloc::{vec, vec::Vec};
 use baremeter_pmu::{
     driver::Counter,
     event::{CPU_CYCLES, Event},
 };
+use baremeter_protocol::{input::BadInput, metric::METRICS};
 
 /// The events that are counted together, each on its counter.
 pub type Pass = Vec<(Counter, Event)>;
 
-/// Gives each event one counter in one pass. Cycles go to the cycle counter; with no event
-/// counters, they are all that gets a place.
-pub fn schedule(events: &[Event], counters: u8) -> Vec<Pass> {
-    pack(events, &[], counters)
-}
-
-/// The same, with each set of `together` in one pass.
-#[doc(hidden)]
-pub fn schedule_sets(events: &[Event], together: &[Vec<Event>], counters: u8) -> Result<Vec<Pass>, BadInput> {
+/// Gives each event one counter in one pass, with each set of `together` in the same pass. Cycles go to the
+/// cycle counter; with no event counters, they are all that gets a place.
+pub fn schedule(events: &[Event], together: &[Vec<Event>], counters: u8) -> Result<Vec<Pass>, BadInput> {
     match together.iter().map(|set| needing_counters(set, events).len()).max() {
         Some(most) if most > counters.into() => {
             Err(bad!("{most} events in braces cannot share a pass, which has {counters} counters here"))
@@ -31,7 +24,6 @@ pub fn schedule_sets(events: &[Event], together: &[Vec<Event>], counters: u8) ->
 
 /// How many counters a pass may use, so that `repeat` samples of each, and as many of the baseline,
 /// take no more than `bytes`.
-#[doc(hidden)]
 pub fn counters_within(bytes: usize, repeat: u16, counters: u8) -> u8 {
     let columns = bytes / (2 * size_of::<u64>() * usize::from(repeat));
     // Two are for the cycle counter and for a count of instructions that nobody asked for.
@@ -70,7 +62,7 @@ fn pack(events: &[Event], together: &[Vec<Event>], counters: u8) -> Vec<Pass> {
 /// The user's sets, then the two events of each metric where they fit, then every other event on its own.
 fn groups(events: &[Event], together: &[Vec<Event>], room: usize) -> Vec<Vec<Event>> {
     let mut groups: Vec<Vec<Event>> = together.iter().map(|set| needing_counters(set, events)).collect();
-    for pair in METRICS.iter().map(|metric| [metric.numerator, metric.denominator]) {
+    for pair in METRICS.iter().filter_map(|metric| metric.in_one_pass) {
         if pair.iter().all(|event| events.contains(event)) {
             let [first, second] = pair.map(|event| group_of(&mut groups, event));
             if first != second && groups[first].len() + groups[second].len() <= room {
@@ -97,33 +89,34 @@ fn group_of(groups: &mut Vec<Vec<Event>>, event: Event) -> usize {
 mod tests {
     use super::*;
     use baremeter_pmu::event::TABLE;
+    use baremeter_protocol::event::numbers_in;
     use proptest::prelude::*;
 
     #[test]
     fn fourteen_events_take_three_passes_on_six_counters_and_seven_on_two() {
-        let events = Event::parse_list("@l1d").unwrap();
-        assert_eq!([6, 2].map(|counters| schedule(&events, counters).len()), [3, 7]);
+        let events = numbers_in("@l1d").unwrap();
+        assert_eq!([6, 2].map(|counters| schedule(&events, &[], counters).unwrap().len()), [3, 7]);
     }
 
     #[test]
     fn without_event_counters_only_cycles_are_placed() {
-        let events = Event::parse_list("instructions,cycles").unwrap();
-        assert_eq!(schedule(&events, 0), [[(Counter::CYCLES, CPU_CYCLES)]]);
+        let events = numbers_in("instructions,cycles").unwrap();
+        assert_eq!(schedule(&events, &[], 0).unwrap(), [[(Counter::CYCLES, CPU_CYCLES)]]);
     }
 
     #[test]
     fn events_in_braces_share_a_pass_with_the_cycles_too() {
-        let events = Event::parse_list("@l1d,cycles,r44").unwrap();
-        let together = ["l1d_cache_wb,l2d_cache_rd,cycles", "r40,r41,r42,r43,r45"]
-            .map(|set| Event::parse_list(set).unwrap());
-        let passes = schedule_sets(&events, &together, 5).unwrap();
+        let events = numbers_in("@l1d,cycles,r44").unwrap();
+        let together =
+            ["l1d_cache_wb,l2d_cache_rd,cycles", "r40,r41,r42,r43,r45"].map(|set| numbers_in(set).unwrap());
+        let passes = schedule(&events, &together, 5).unwrap();
         for set in &together {
             assert!(
                 passes.iter().any(|pass| set.iter().all(|event| pass.iter().any(|slot| slot.1 == *event)))
             );
         }
         assert_eq!(passes.concat().len(), events.len());
-        assert!(schedule_sets(&events, &together, 4).is_err_and(|error| error.0.starts_with("5 events")));
+        assert!(schedule(&events, &together, 4).is_err_and(|error| error.0.starts_with("5 events")));
     }
 
     #[test]
@@ -139,13 +132,13 @@ mod tests {
             events in prop::sample::subsequence(TABLE.iter().map(|i| i.event).collect::<Vec<_>>(), 0..90).prop_shuffle(),
             counters in 3..8u8,
         ) {
-            let passes = schedule(&events, counters);
+            let passes = schedule(&events, &[], counters).unwrap();
             let pass_of = |event| passes.iter().position(|pass| pass.iter().any(|slot| slot.1 == event));
             prop_assert_eq!(passes.concat().len(), events.len());
             prop_assert!(events.iter().all(|&event| pass_of(event).is_some()));
             prop_assert!(passes.concat().iter().all(|(c, _)| *c == Counter::CYCLES || c.index() < counters));
-            for metric in METRICS {
-                if let (Some(a), Some(b)) = (pass_of(metric.numerator), pass_of(metric.denominator)) {
+            for [numerator, denominator] in METRICS.iter().filter_map(|metric| metric.in_one_pass) {
+                if let (Some(a), Some(b)) = (pass_of(numerator), pass_of(denominator)) {
                     prop_assert_eq!(a, b);
                 }
             }

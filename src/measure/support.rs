@@ -3,37 +3,17 @@
 //! ID registers are not enough: QEMU names a core that has cache events, and reads 0 for them.
 //! So the firmware also runs a kernel whose counts it knows, and reports them in a [`Probe`].
 
-use crate::protocol::reading::Status;
 use alloc::{format, string::String, vec::Vec};
 use baremeter_pmu::{
     cpu::Midr,
     driver::{Counter, Info, Version},
-    event::{self, Event, TABLE, further},
+    event::{self, Event, Shown, TABLE},
 };
-
-words! {
-    /// Where counts come from.
-    Source, "the source" {
-        Hardware = "hardware",
-        /// QEMU with baremeter's modelled PMU.
-        Model = "model",
-        /// An emulator's own PMU, which has no caches behind it.
-        Qemu = "qemu",
-    }
-}
-
-/// What the modelled PMU says of itself in the device tree's `/chosen`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Announcement {
-    pub counted: Vec<Event>,
-    pub estimated: Vec<Event>,
-}
-
-impl Announcement {
-    /// The names of its two properties, each a list of 32-bit event numbers.
-    pub const COUNTED: &str = "baremeter,model-counted";
-    pub const ESTIMATED: &str = "baremeter,model-estimated";
-}
+use baremeter_protocol::{
+    event::is_of_l3,
+    model::ModelInfo,
+    reading::{Source, Status},
+};
 
 /// What the known-answer checks saw; `None` where the core has no counter to try.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +37,7 @@ pub struct Support {
     pub midr: Midr,
     pub pmu: Info,
     pub probe: Probe,
-    pub model: Option<Announcement>,
+    pub model: Option<ModelInfo>,
     /// The device tree describes a simulator, whatever its PMU does.
     pub simulator: bool,
     /// The firmware is a guest of KVM.
@@ -67,28 +47,11 @@ pub struct Support {
 /// The status that an event would have if it were measured, and why if it would have no value.
 pub type Offer = (Status, String);
 
-/// The name of the one check that says nothing about counting: whether Ctrl-C can stop a kernel.
-#[doc(hidden)]
-pub const INTERRUPT_CHECK: &str = "interrupt";
-
 const EVENTS_PROHIBITED: &str = "Secure state with MDCR_EL3.SPME clear: firmware at EL3 forbids counting";
 const CYCLES_PROHIBITED: &str = "MDCR_EL3.SCCD is set: firmware at EL3 stops the cycle counter";
 const NO_COUNTERS: &str = "PMCR_EL0.N is 0, so only cycles count; a hypervisor sets it with MDCR_EL2.HPMN";
 const COUNTERS_KEPT: &str = "no counter moves for it; the host of this virtual machine may be using them";
 const NO_ICOUNT: &str = "QEMU counts instructions only with -icount shift=0";
-
-/// Whether it counts operations, or work that a real core starts and may throw away.
-#[doc(hidden)]
-pub fn is_speculative(event: Event) -> bool {
-    use event::*;
-    matches!(event, BR_PRED | BR_MIS_PRED | OP_RETIRED)
-        || event.common_info().is_some_and(|info| info.name.ends_with("_SPEC"))
-}
-
-#[doc(hidden)]
-pub fn is_of_l3(event: Event) -> bool {
-    event.common_info().is_some_and(|info| info.name.starts_with("L3D_"))
-}
 
 impl Support {
     pub fn source(&self) -> Source {
@@ -161,7 +124,7 @@ impl Support {
         match (self.pmu.advertises(event), cpu.known().map(|known| known.implements(event))) {
             (None, None) => Some(format!("we have no event list for {cpu}")),
             // Chips have events that Arm does not publish. A name of Arm's would claim to know what they count.
-            (None, Some(false)) if event.common_info().is_none() => {
+            (None, Some(false)) if event.info().is_none() => {
                 Some(format!("our list for {cpu} does not have it"))
             }
             // KVM hides some events that count all the same, such as STALL_SLOT.
@@ -171,14 +134,13 @@ impl Support {
     }
 
     /// The events that are worth listing for this core, in order of number.
-    #[doc(hidden)]
     pub fn events(&self) -> Vec<Event> {
-        let common = further::TABLE.iter().map(|info| info.event);
+        let common = TABLE.iter().map(|info| info.event);
         let mut events: Vec<Event> = match self.midr.known() {
             Some(cpu) => cpu.events().collect(),
             None => common.filter(|&event| self.pmu.advertises(event) != Some(false)).collect(),
         };
-        events.extend(TABLE.iter().map(|info| info.event));
+        events.extend(TABLE.iter().filter(|info| info.shown == Shown::ByName).map(|info| info.event));
         events.sort_unstable();
         events.dedup();
         events
@@ -188,14 +150,12 @@ impl Support {
         let unsupported = |why: String| Err((Status::Unsupported, why));
         let (cpu, source) = (self.midr, self.source());
         let listed = cpu.known().map(|known| known.implements(event));
-        let is_modelled =
-            |model: &Announcement| model.counted.contains(&event) || model.estimated.contains(&event);
         let exists = match source {
             Source::Hardware if self.reason_to_try(event).is_some() => None,
             Source::Hardware => self.pmu.advertises(event).or(listed),
             // A modelled core may have been given a cache that the real one lacks.
-            _ if self.model.as_ref().is_some_and(is_modelled) => None,
-            Source::Model | Source::Qemu => listed.filter(|_| event.common_info().is_some()),
+            _ if self.model.as_ref().is_some_and(|model| model.has(event)) => None,
+            Source::Model | Source::Qemu => listed.filter(|_| event.info().is_some()),
         };
         // Before PMUv3p1 an event's number has ten bits, so a larger one would count another event.
         if exists == Some(false) || (self.pmu.version < Version::V3P1 && event.0 >> 10 != 0) {

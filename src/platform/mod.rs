@@ -1,10 +1,6 @@
-//! What a board is: its device tree, where things go in memory, its caches and its exceptions.
+//! What a board is: its device tree, its RAM and its page tables.
 
 pub mod board;
-pub mod fault;
-pub mod geometry;
-pub mod layout;
-pub mod paging;
-
-#[doc(hidden)]
 pub mod page_set;
+pub mod paging;
+pub mod ram;

@@ -1,7 +1,7 @@
 //! A set of pages, small enough for the firmware's heap however they are scattered.
 
-use super::layout::{CHUNK, PAGE};
 use alloc::vec::Vec;
+use baremeter_kernels::layout::{CHUNK, PAGE};
 use core::ops::Range;
 
 const PAGES_IN_A_CHUNK: u64 = CHUNK / PAGE;

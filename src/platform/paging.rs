@@ -4,7 +4,8 @@
 //! it allocates nothing and stores no pointer. A cold sample also needs the address of each
 //! descriptor ([`Tables::path`]), which paging crates do not give.
 
-use crate::platform::layout::{CHUNK, PAGE};
+use baremeter_kernels::layout::{CHUNK, PAGE};
+use baremeter_protocol::fault::Access;
 use core::{
     ops::{Range, RangeInclusive},
     sync::atomic::{Ordering, fence},
@@ -55,7 +56,6 @@ impl Mapping {
 
 /// What may be done with a mapped page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum Permission {
     Nothing,
     Read,
@@ -81,6 +81,16 @@ pub struct Tables<'a> {
 
 fn index(address: u64, level: usize) -> usize {
     (address >> (39 - 9 * level)) as usize % 512
+}
+
+impl From<Access> for Permission {
+    /// The least that allows it.
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Read => Self::Read,
+            Access::Write => Self::ReadWrite,
+        }
+    }
 }
 
 impl Permission {
@@ -122,7 +132,6 @@ impl<'a> Tables<'a> {
     }
 
     /// Maps an aligned [`CHUNK`] as one block. No page may be mapped there, before or after.
-    #[doc(hidden)]
     pub fn map_chunk(&mut self, root: Root, address: u64, physical: u64, mapping: Mapping) {
         let table = (0..2).fold(root.0, |table, level| self.child(table, index(address, level)));
         self.pool[table].0[index(address, 2)] = physical & ADDRESS | mapping.0 & !NOT_BLOCK;
@@ -132,7 +141,6 @@ impl<'a> Tables<'a> {
     ///
     /// A whole chunk's is set in the descriptor of its table, which spares writing 512. So the TLB
     /// must then be flushed at all levels of the walk, not only at the last.
-    #[doc(hidden)]
     pub fn permit(&mut self, root: Root, pages: Range<u64>, permission: Permission) {
         let mut at = pages.start;
         while at < pages.end {
@@ -165,7 +173,6 @@ impl<'a> Tables<'a> {
     }
 
     /// Forgets every mapping and table, but for one empty root.
-    #[doc(hidden)]
     pub fn clear(&mut self) {
         self.pool[0].0.fill(0);
         self.used = 1;

@@ -1,16 +1,26 @@
 //! The words of a counter's control file, and the rdpmc modes that they answer to.
 
-use crate::protocol::input::{BadInput, first_word};
-use baremeter_pmu::{
-    cpu::Midr,
-    driver::Levels,
-    event::{Event, EventKey},
+use baremeter_pmu::{cpu::Midr, driver::Levels, event::Event};
+use baremeter_protocol::{
+    event::EventKey,
+    input::{BadInput, first_word, unknown_word},
 };
-use core::{fmt, str::FromStr};
+use core::fmt;
+use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
-words! {
-    /// The value of Linux's rdpmc attribute: when EL0 may read counters.
-    Rdpmc, "rdpmc" { Never = "0", InWindow = "1", Always = "2" }
+/// The value of Linux's rdpmc attribute: when EL0 may read counters.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, IntoStaticStr, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, const_into_str)]
+#[strum(parse_err_ty = BadInput, parse_err_fn = unknown_word::<Self>)]
+pub enum Rdpmc {
+    #[strum(serialize = "0")]
+    Never,
+    #[strum(serialize = "1")]
+    InWindow,
+    #[strum(serialize = "2")]
+    Always,
 }
 
 impl Rdpmc {
@@ -50,26 +60,14 @@ const WORDS: &[(&str, Control)] = &[
 
 impl Control {
     /// Reads a command, with the names that events have on this core.
-    #[doc(hidden)]
-    pub fn for_core(text: &str, core: Midr) -> Result<Self, BadInput> {
-        match first_word(text) {
-            ("set", name) if !name.is_empty() => {
-                let event = name.parse::<EventKey>()?.on(core);
-                event.map(Self::Set).ok_or_else(|| bad!("{core} has no event {name}; ctrdesc lists its own"))
-            }
-            _ => text.parse(),
-        }
-    }
-}
-
-impl FromStr for Control {
-    type Err = BadInput;
-
-    fn from_str(text: &str) -> Result<Self, BadInput> {
+    pub fn parse(text: &str, core: Midr) -> Result<Self, BadInput> {
         let (word, rest) = first_word(text);
         match (word, WORDS.iter().find(|(known, _)| *known == word), rest) {
             ("set", _, "") => Err(bad!("set needs an event; ctrdesc lists them")),
-            ("set", _, event) => event.parse().map(Self::Set),
+            ("set", _, name) => {
+                let event = name.parse::<EventKey>()?.on(core);
+                event.map(Self::Set).ok_or_else(|| bad!("{core} has no event {name}; ctrdesc lists its own"))
+            }
             (_, Some(&(_, control)), "") => Ok(control),
             (_, Some(_), _) => Err(bad!("write one command at a time: `{rest}` follows {word}")),
             _ => Err(BadInput::unknown("control word", word, WORDS.iter().map(|w| w.0).chain(["set"]))),
@@ -147,7 +145,7 @@ mod tests {
         #[test]
         fn a_control_files_text_rebuilds_its_state(mine in controls(), other in controls()) {
             let wanted = after(mine, Settings::default());
-            let typed = wanted.commands().map(|control| control.to_string().parse().unwrap());
+            let typed = wanted.commands().map(|control| Control::parse(&control.to_string(), Midr(0)).unwrap());
             prop_assert_eq!(after(typed, after(other, Settings::default())), wanted);
         }
     }

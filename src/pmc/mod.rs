@@ -5,7 +5,7 @@
 //! ```
 //! use baremeter_pmu::event::L2D_CACHE_REFILL;
 //! use baremeter_firmware::pmc::{Bank, Control, Rdpmc};
-//! use baremeter_firmware::pmu::{Counter, Error, Pmu, Registers};
+//! use baremeter_pmu::driver::{Counter, Error, Pmu, Registers};
 //!
 //! /// Counts EL0's L2 misses in 64 bits, and lets EL0 read the counter. `None` if the core cannot.
 //! fn watch_l2<R: Registers>(registers: R) -> Result<Option<(Bank<R>, Counter)>, Error> {

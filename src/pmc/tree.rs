@@ -1,8 +1,8 @@
 //! The console's file tree: what each path names. Holds no counts.
 
-use crate::protocol::input::BadInput;
 use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_pmu::driver::Counter;
+use baremeter_protocol::input::BadInput;
 
 /// The pmc device's own name.
 pub const DEVICE: &str = "#ε";

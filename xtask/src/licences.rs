@@ -75,7 +75,7 @@ pub fn notices(checkout: &Path) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use crate::*;
+    use super::*;
 
     #[test]
     fn a_choice_needs_one_allowed_licence_and_a_combination_all() {

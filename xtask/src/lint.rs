@@ -7,10 +7,35 @@ use baremeter_setup::{
     install, output,
     rust::{SOFT_FLOAT, Toolchain, cargo},
 };
-use std::{fs, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 /// Rust files that `cargo fmt` does not find: macros declare them, or they are built on demand.
 const LOOSE_FILES: [&str; 3] = ["kernels", "examples", "cli/src/compile/support"];
+
+/// With what they depend on, these are all the code that runs on bare metal.
+const FOR_BARE_METAL: [&str; 5] = [
+    "baremeter-firmware",
+    "baremeter-monitor",
+    "baremeter-pmu",
+    "baremeter-pmu-example",
+    "baremeter-runtime",
+];
+const STRICTLY: [&str; 5] = ["--quiet", "--locked", "--", "-D", "warnings"];
+
+fn loose_files(checkout: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for folder in LOOSE_FILES {
+        for entry in fs::read_dir(checkout.join(folder))? {
+            files.push(entry?.path());
+        }
+    }
+    files.retain(|path| path.extension().is_some_and(|kind| kind == "rs"));
+    Ok(files)
+}
 
 pub fn run() -> Result<Outcome> {
     let checkout = crate::checkout();
@@ -19,28 +44,20 @@ pub fn run() -> Result<Outcome> {
         install::with_leave("rustfmt or clippy", "rustup component add rustfmt clippy")?;
     }
     let target = Toolchain::find()?.target(SOFT_FLOAT)?;
-    let mut steps =
-        [cargo(), Command::new("rustfmt"), cargo(), target.cargo("clippy", &[]), target.cargo("clippy", &[])];
-    let [format, loose, host, bare_metal, example] = &mut steps;
+    let mut format = cargo();
     format.args(["fmt", "--all", "--check"]);
-    let files = LOOSE_FILES
-        .iter()
-        .flat_map(|folder| fs::read_dir(checkout.join(folder)))
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    loose
-        .args(["--check", "--edition", "2024"])
-        .args(files.filter(|path| path.extension().is_some_and(|kind| kind == "rs")));
-    host.args(["clippy", "--workspace", "--all-targets"]);
-    bare_metal.args(["-p", "baremeter-firmware", "-p", "baremeter-monitor", "-p", "baremeter-runtime"]);
-    // By itself, since beside the firmware it would get `baremeter-pmu` with `alloc`.
-    example.args(["-p", "baremeter-pmu", "-p", "baremeter-pmu-example"]);
-    for clippy in [host, bare_metal, example] {
-        clippy.args(["--quiet", "--locked", "--", "-D", "warnings"]);
+    let mut format_loose = Command::new("rustfmt");
+    format_loose.args(["--check", "--edition", "2024"]).args(loose_files(checkout)?);
+    let mut host = cargo();
+    host.args(["clippy", "--workspace", "--all-targets"]).args(STRICTLY);
+    let mut bare_metal = target.cargo("clippy", &[]);
+    for package in FOR_BARE_METAL {
+        bare_metal.args(["--package", package]);
     }
+    bare_metal.args(STRICTLY);
+
     let mut is_clean = true;
-    for step in &mut steps {
+    for mut step in [format, format_loose, host, bare_metal] {
         is_clean &= step.current_dir(checkout).status()?.success();
     }
     for problem in licences::problems(checkout)? {

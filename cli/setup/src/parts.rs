@@ -21,8 +21,18 @@ pub const PLUGIN: &str = "plugin.so";
 pub const RUNTIME: &str = "runtime.o";
 
 /// What they are built from, relative to the checkout.
-pub const SOURCES: &[&str] =
-    &["Cargo.toml", "Cargo.lock", "build.rs", "linker.ld", "src", "kernels", "model", "pmu", "runtime"];
+pub const SOURCES: &[&str] = &[
+    "Cargo.toml",
+    "Cargo.lock",
+    "build.rs",
+    "linker.ld",
+    "src",
+    "kernels",
+    "model",
+    "pmu",
+    "protocol",
+    "runtime",
+];
 
 /// LLVM's workaround for Cortex-A53 erratum 835769. rustc passes it on with a warning that it has no
 /// name for it; `lint` is where warnings are seen.

@@ -6,7 +6,7 @@ pub mod uboot;
 mod xmodem;
 
 use crate::files;
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use std::{

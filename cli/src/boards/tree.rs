@@ -2,11 +2,8 @@
 //! say what is wrong.
 
 use crate::files;
-use baremeter_firmware::{
-    bad,
-    platform::board::{self, Board, Options, fdt},
-    protocol::input::BadInput,
-};
+use baremeter_firmware::platform::board::{self, Board, Options};
+use baremeter_protocol::{bad, fdt, input::BadInput};
 use std::path::{Path, PathBuf};
 
 pub struct Tree {

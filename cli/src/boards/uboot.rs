@@ -3,7 +3,7 @@
 use super::{Board, xmodem};
 use crate::targets::Link;
 use anyhow::{Context, Result, bail, ensure};
-use baremeter_firmware::protocol::{
+use baremeter_protocol::{
     command::PROMPT,
     editor::CANCEL,
     wire::{BANNER, CRC32},

@@ -16,11 +16,8 @@ use crate::{
     targets::AttributionFile,
 };
 use anyhow::Result;
-use baremeter_firmware::{
-    bad,
-    protocol::{reading::Status, request::CacheState},
-};
 use baremeter_pmu::event::{CPU_CYCLES, Event, INST_RETIRED, L1D_CACHE_REFILL};
+use baremeter_protocol::{bad, plan::CacheState, reading::Status};
 use std::{cell::OnceCell, path::PathBuf};
 
 /// Few enough that a table of places fits a terminal.
@@ -85,7 +82,7 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<O
         )?;
         if measure.events.is_empty() {
             for job in &mut jobs {
-                job.plan.request.events = DEFAULT_EVENTS.into();
+                job.plan.events = DEFAULT_EVENTS.map(Into::into).into();
             }
         }
         measure.add_expected_events(&mut jobs, expectations)?;

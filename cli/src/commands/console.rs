@@ -3,16 +3,13 @@
 use super::Outcome;
 use crate::{
     files, report,
-    targets::{Error, Needs, Session, TargetOptions},
+    targets::{Error, MachineSpec, Session, TargetOptions},
 };
 use anyhow::Result;
-use baremeter_firmware::{
+use baremeter_protocol::{
     bad,
-    protocol::{
-        command::{Command, ERROR, PROMPT},
-        editor::MAX_LINE,
-        order::Order,
-    },
+    command::{Command, ERROR, PROMPT},
+    editor::MAX_LINE,
 };
 use std::{
     io::{self, BufRead, IsTerminal, Read},
@@ -42,7 +39,7 @@ pub fn run(options: &Options) -> Result<Outcome> {
     let mut inputs = options.target.inputs();
     inputs.push("/dev/stdin".into());
     files::keep_apart(options.log.as_deref().as_slice(), &inputs)?;
-    let needs = Needs { counts_harness: true, ..Needs::cores(4) };
+    let needs = MachineSpec { counts_harness: true, ..MachineSpec::cores(4) };
     let mut session = Session::open(&options.target, needs, options.log.as_deref())?;
     session.link.transcript.keep()?;
     let (mut input, mut outcome) = (io::stdin().lock(), Outcome::Passed);
@@ -64,8 +61,8 @@ pub fn run(options: &Options) -> Result<Outcome> {
         for line in line.replace('\t', " ").split('\r') {
             let reply = match line.parse().ok() {
                 // `exit` leaves the console, and a board running.
-                Some(Order::Basic(Command::Exit)) => break 'lines,
-                Some(Order::Stream) => {
+                Some(Command::Exit) => break 'lines,
+                Some(Command::Stream) => {
                     Err(Error::Refused(bad!("stream takes binary frames, which only a program can send")))
                 }
                 order => session.send_line(line, order.as_ref()),

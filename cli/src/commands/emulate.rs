@@ -8,11 +8,11 @@ use crate::{
     targets::{ModelOptions, QemuOptions, Timeout, qemu::Launch},
 };
 use anyhow::{Result, bail};
-use baremeter_firmware::{
-    bad,
-    protocol::input::{BadInput, Size, size},
-};
 use baremeter_model::config::{Config, MAX_RAM};
+use baremeter_protocol::{
+    bad,
+    input::{BadInput, Size, size},
+};
 use object::{Endianness, Object, elf::ProgramHeader64, read::elf::ProgramHeader};
 use std::{
     ffi::OsString,

@@ -15,11 +15,8 @@ use crate::{
     targets::{Link, PortOptions, Session, Timeout, Transcript},
 };
 use anyhow::Result;
-use baremeter_firmware::{
-    bad,
-    platform::board::options::NO_AUTORUN,
-    protocol::{input::BadInput, order::Order},
-};
+use baremeter_firmware::platform::board::options::NO_AUTORUN;
+use baremeter_protocol::{bad, command::Command, input::BadInput};
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -137,7 +134,7 @@ fn through_u_boot(options: &Options, board: &Board, port: &str) -> Result<Outcom
         link.transcript.keep().and(booted)?;
         let mut session = Session::after_boot(link, timeout)?;
         if options.append.as_ref().is_some_and(|arguments| arguments.contains(NO_AUTORUN)) {
-            session.order(Order::Suite(String::new()))?;
+            session.order(Command::Suite(String::new()))?;
         }
         session.log()
     })

@@ -4,16 +4,18 @@ use super::placement::CoreOption;
 use crate::{
     files,
     report::{self, Format, table::Table},
-    targets::{Needs, Session, TargetOptions},
+    targets::{MachineSpec, Session, TargetOptions},
 };
 use anyhow::Result;
-use baremeter_firmware::{
-    kernels::{CATALOGUE, Parameter},
-    protocol::{command::Command, input::BadInput},
-};
+use baremeter_kernels::{CATALOGUE, Parameter};
 use baremeter_pmu::{
     cpu::Midr,
-    event::{Event, EventKey, EventList, TABLE},
+    event::{Event, TABLE},
+};
+use baremeter_protocol::{
+    command::Command,
+    event::{EventKey, EventList},
+    input::BadInput,
 };
 
 #[derive(clap::Args)]
@@ -37,7 +39,7 @@ pub struct EventsOptions {
 pub fn kernels(options: &ListOptions) -> Result<()> {
     let mut table = Table::new(&["kernel", "parameter", "default", "min", "max", "about"]);
     for (kernel, parameter) in
-        CATALOGUE.iter().flat_map(|kernel| kernel.parameters().map(move |own| (kernel, own)))
+        CATALOGUE.iter().flat_map(|kernel| kernel.parameters.iter().map(move |own| (kernel, own)))
     {
         let &Parameter { name, default, min, max, .. } = parameter;
         table.push([
@@ -87,7 +89,7 @@ pub fn events(options: &EventsOptions) -> Result<()> {
     let text = options.pattern.as_deref().unwrap_or_default();
     let pattern = Pattern::new(text)?;
     let mut session =
-        Session::open(&options.target, Needs::cores(options.core.cores_for_qemu().unwrap_or(1)), None)?;
+        Session::open(&options.target, MachineSpec::cores(options.core.cores_for_qemu().unwrap_or(1)), None)?;
     let cores = options.core.numbers(|| session.record(|_| Ok(())))?;
     let log = session.record(|session| {
         Ok(cores.iter().try_for_each(|&core| session.order(Command::Events(core)).map(drop))?)
@@ -100,8 +102,8 @@ pub fn events(options: &EventsOptions) -> Result<()> {
                 offer.core.into(),
                 format!("{:#04x}", event.0).into(),
                 EventKey::naming(event, midr).to_string().into(),
-                offer.status.word().into(),
-                event.common_info().map_or("this core's own; see its manual", |info| info.about).into(),
+                offer.status.into_str().into(),
+                event.info().map_or("this core's own; see its manual", |info| info.about).into(),
                 Some(offer.reason.as_str()).filter(|reason| !reason.is_empty()).into(),
             ]);
         }
@@ -120,7 +122,7 @@ pub fn events(options: &EventsOptions) -> Result<()> {
                 options.format,
             )
         }
-        Format::Json => table.json("events", [("source", log.source.word().into())]),
+        Format::Json => table.json("events", [("source", log.source.into_str().into())]),
         Format::Csv => table.csv()?,
     })
 }

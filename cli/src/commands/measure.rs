@@ -10,21 +10,18 @@ use crate::{
     expect::{Expectations, Finding, Returns},
     log::Log,
     report::progress,
-    targets::{AttributionFile, Error, Needs, Session, TargetOptions},
+    targets::{AttributionFile, Error, MachineSpec, Session, TargetOptions},
 };
 use anyhow::Result;
-use baremeter_firmware::{
+use baremeter_kernels::Kernel;
+use baremeter_protocol::{
     bad,
-    kernels::Kernel,
-    protocol::{
-        input::{BadInput, assignment},
-        order::Order,
-        placement::Given,
-        plan,
-        request::{self, CacheState, El, MemoryType},
-    },
+    command::Command,
+    event::EventList,
+    input::{BadInput, assignment},
+    placement::Given,
+    plan::{self, CacheState, El, MemoryType},
 };
-use baremeter_pmu::event::EventList;
 use clap::Args;
 use std::{path::PathBuf, rc::Rc};
 
@@ -47,7 +44,7 @@ pub struct MeasureOptions {
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     pub parameters: Vec<String>,
     /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware]
-    #[arg(long, value_name = "N", value_parser = request::repeat)]
+    #[arg(long, value_name = "N", value_parser = plan::repeat)]
     repeat: Option<u16>,
     /// [default: cold, but warm for --asm and sweep]
     #[arg(long, value_name = "cold|warm")]
@@ -122,9 +119,15 @@ impl MeasureOptions {
         for Job { plan, .. } in &mut jobs {
             plan.select(events.clone(), self.el)?;
             plan.warmup = self.warmup.filter(|_| cache == CacheState::Warm).unwrap_or(plan.warmup);
-            let request = &mut plan.request;
-            (request.repeat, request.cache, request.memory) = (self.repeat, cache, self.memory);
-            self.core.chosen.iter().for_each(|cores| plan.set_cores(cores.clone()));
+            plan.repeat = self.repeat;
+            plan.memory = self.memory;
+            let is_always_warm = plan.kernel.program.built_in().is_some_and(|kernel| kernel.is_always_warm);
+            if self.cache.is_some() || !is_always_warm {
+                plan.cache = cache;
+            }
+            if let Some(cores) = &self.core.chosen {
+                plan.cores = cores.clone();
+            }
         }
         let chosen = self.core.chosen.as_ref();
         Ok(match self.together {
@@ -140,7 +143,7 @@ impl MeasureOptions {
     pub fn add_expected_events(&self, jobs: &mut [Job], expectations: Option<&Expectations>) -> Result<()> {
         let Some(expectations) = expectations.filter(|_| self.events.is_empty()) else { return Ok(()) };
         for Job { plan, .. } in jobs {
-            let mut words: Vec<String> = plan.events().iter().map(ToString::to_string).collect();
+            let mut words: Vec<String> = plan.events.iter().map(ToString::to_string).collect();
             words.extend(plan.programs().flat_map(|program| expectations.events_of(program.name())));
             plan.select(Some(words.join(",").parse()?), None)?;
         }
@@ -153,19 +156,19 @@ impl MeasureOptions {
 
     /// The model writes where the events came from to `attribution`.
     pub fn measure_into(&self, jobs: &[Job], attribution: Option<AttributionFile>) -> Result<Log> {
-        let given = jobs.iter().flat_map(|job| job.plan.members()).flat_map(|plan| {
-            let numbers = plan.request.parameters.iter().map(|given| given.0.as_str());
-            numbers.chain(plan.by_rank.iter().map(|given| given.0))
+        let given = jobs.iter().flat_map(|job| job.plan.members()).flat_map(|member| {
+            let numbers = member.parameters.iter().map(|given| given.0.as_str());
+            numbers.chain(member.by_rank.iter().map(|given| given.0))
         });
         self.results.style.check_divisor(given)?;
         let mut units: Vec<Rc<Unit>> = jobs.iter().filter_map(|job| job.unit.clone()).collect();
         units.dedup_by(|a, b| Rc::ptr_eq(a, b));
         let cores = if self.together {
-            cores_for(&jobs[0].plan.cores())
+            cores_for(&jobs[0].plan.cores)
         } else {
             self.core.cores_for_qemu().unwrap_or(1)
         };
-        let needs = Needs { units, attribution, ..Needs::cores(cores) };
+        let needs = MachineSpec { units, attribution, ..MachineSpec::cores(cores) };
         let mut session = Session::open(&self.target, needs, self.log.as_deref())?;
         measure(&mut session, jobs)
     }
@@ -184,7 +187,7 @@ pub fn ensure_taken(jobs: &[Job], name: &str) -> Result<(), BadInput> {
         false => Err(BadInput::unknown(
             "parameter",
             name,
-            programs().flat_map(|program| program.parameter_names()).copied(),
+            programs().flat_map(|program| program.parameter_names()),
         )),
     }
 }
@@ -215,9 +218,9 @@ pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
             let own_recipe = job.unit.as_ref().map_or("", |unit| &unit.recipe);
             if own_recipe != recipe {
                 recipe = own_recipe;
-                session.order(Order::Built(recipe.into()))?;
+                session.order(Command::Built(recipe.into()))?;
             }
-            session.order(Order::Run(job.plan.clone()))?;
+            session.order(Command::Run(Box::new(job.plan.clone())))?;
             if session.has_failed() {
                 break;
             }
@@ -233,9 +236,7 @@ pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
         && let Some(fault) = failure.fault
         && let Some(place) = uploaded.and_then(|unit| unit.place(fault.pc()))
     {
-        let core = failure.text.split_inclusive(": ").next().filter(|start| start.starts_with("core "));
-        let cause = failure.text.rsplit_once(&fault.to_string()).map(|(_, cause)| cause);
-        failure.text = format!("{}{place}: {fault}{}", core.unwrap_or_default(), cause.unwrap_or_default());
+        failure.relocate(&place);
     }
     recorded
 }

@@ -1,12 +1,10 @@
 //! The options that say on which cores a command works, and whether they run at once.
 
 use crate::{compile::Job, log::Log};
-use baremeter_firmware::{
-    measure::meeting::MAX_RANKS,
-    protocol::{
-        input::BadInput,
-        placement::{CoreList, check_together},
-    },
+use baremeter_kernels::layout::MAX_RANKS;
+use baremeter_protocol::{
+    input::BadInput,
+    placement::{Cores, check_together},
 };
 
 /// What QEMU gets for `--core all`, or for a core below this.
@@ -16,13 +14,13 @@ const USUAL_CORES: usize = 4;
 pub struct CoreOption {
     /// The cores: a number, a list such as 0,2 or 0-3, or all [default: 0]
     #[arg(long = "core", value_name = "LIST")]
-    pub chosen: Option<CoreList>,
+    pub chosen: Option<Cores>,
 }
 
 /// The cores that QEMU gets unless `--smp` says otherwise.
-pub fn cores_for(chosen: &CoreList) -> u8 {
+pub fn cores_for(chosen: &Cores) -> u8 {
     match chosen {
-        CoreList::These(cores) if cores.len() > 1 => {
+        Cores::These(cores) if cores.len() > 1 => {
             cores.iter().max().map_or(1, |highest| highest + 1).min(MAX_RANKS) as u8
         }
         _ => USUAL_CORES as u8,
@@ -38,14 +36,14 @@ impl CoreOption {
     pub fn numbers<E>(&self, head: impl FnOnce() -> Result<Log, E>) -> Result<Vec<usize>, E> {
         Ok(match &self.chosen {
             None => vec![0],
-            Some(CoreList::These(cores)) => cores.clone(),
-            Some(CoreList::All) => head()?.cores.iter().map(|core| core.number).collect(),
+            Some(Cores::These(cores)) => cores.clone(),
+            Some(Cores::All) => head()?.cores.iter().map(|core| core.number).collect(),
         })
     }
 }
 
 /// One job in which the kernels run at once: one on every core, or one on each. They share a unit.
-pub fn at_once(jobs: Vec<Job>, chosen: Option<&CoreList>) -> Result<Job, BadInput> {
+pub fn at_once(jobs: Vec<Job>, chosen: Option<&Cores>) -> Result<Job, BadInput> {
     let (mut first, kernels) = (jobs[0].clone(), jobs.len());
     if let Some(uploaded) = jobs.iter().find(|job| job.unit.is_some()) {
         first.unit = uploaded.unit.clone();
@@ -55,18 +53,17 @@ pub fn at_once(jobs: Vec<Job>, chosen: Option<&CoreList>) -> Result<Job, BadInpu
     }
     for Job { plan, .. } in jobs.into_iter().skip(1) {
         // The cores count the same events, which without -e are those of every kernel.
-        let events = &mut first.plan.request.events;
-        let more: Vec<_> =
-            plan.request.events.iter().filter(|event| !events.contains(event)).copied().collect();
+        let events = &mut first.plan.events;
+        let more: Vec<_> = plan.events.iter().filter(|event| !events.contains(event)).copied().collect();
         events.extend(more);
-        first.plan.partners.push(plan);
+        first.plan.partners.push(plan.kernel);
     }
-    let usual = if kernels > 1 { CoreList::These((0..kernels).collect()) } else { CoreList::All };
+    let usual = if kernels > 1 { Cores::These((0..kernels).collect()) } else { Cores::All };
     let cores = chosen.cloned().unwrap_or(usual);
-    if let CoreList::These(cores) = &cores {
-        check_together(kernels, cores.len(), first.plan.request.repeat.unwrap_or(1))?;
+    if let Cores::These(cores) = &cores {
+        check_together(kernels, cores.len(), first.plan.repeat.unwrap_or(1))?;
     }
-    first.plan.set_cores(cores);
+    first.plan.cores = cores;
     first.plan.is_together = true;
     Ok(first)
 }

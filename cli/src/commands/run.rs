@@ -5,7 +5,7 @@ use super::{
     measure::{MeasureOptions, set_parameter},
 };
 use anyhow::Result;
-use baremeter_firmware::protocol::request::CacheState;
+use baremeter_protocol::plan::CacheState;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,10 +5,10 @@ use crate::{
     compile::Job,
     files,
     report::progress,
-    targets::{Needs, Session, TargetOptions},
+    targets::{MachineSpec, Session, TargetOptions},
 };
 use anyhow::{Context, Result, ensure};
-use baremeter_firmware::measure::support::Source;
+use baremeter_protocol::reading::Source;
 use std::time::Instant;
 
 const CORES: u8 = 8;
@@ -30,7 +30,7 @@ pub fn run(Options { runs, target }: &Options) -> Result<()> {
     let (jobs, started, mut first) = ([job(1)?, job(0)?], Instant::now(), None);
     let mut cores = 0;
     for run in progress("Soaking", *runs as usize).wrap_iter(1..=*runs) {
-        let log = Session::open(target, Needs::cores(CORES), None)
+        let log = Session::open(target, MachineSpec::cores(CORES), None)
             .and_then(|mut session| measure(&mut session, &jobs))
             .with_context(|| format!("run {run}"))?;
         log.ensure_measured().with_context(|| format!("run {run}"))?;

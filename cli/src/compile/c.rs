@@ -7,7 +7,7 @@ use super::{
 };
 use crate::process::{self, write_scratch};
 use anyhow::{Result, anyhow};
-use baremeter_firmware::bad;
+use baremeter_protocol::bad;
 use baremeter_setup::output;
 use include_dir::{Dir, include_dir};
 use std::{

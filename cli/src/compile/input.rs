@@ -6,10 +6,7 @@ use super::{
 };
 use crate::files;
 use anyhow::Result;
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, transfer::MAX_STATIC},
-};
+use baremeter_protocol::{bad, input::BadInput, transfer::MAX_STATIC};
 use std::{
     cell::OnceCell,
     collections::BTreeSet,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{files, process};
 use anyhow::{Context, Result};
-use baremeter_firmware::bad;
+use baremeter_protocol::bad;
 use baremeter_setup::rust::{HARD_FLOAT, SOFT_FLOAT, Toolchain};
 use std::{cell::OnceCell, os::unix::fs::symlink, path::PathBuf, process::Command, rc::Rc};
 
@@ -24,7 +24,7 @@ const SCRIPT: &str = "kernel.ld";
 const OUTPUT: &str = "kernel.elf";
 
 #[derive(Clone, Copy, Default)]
-pub struct Wishes {
+pub struct LinkOptions {
     pub heap: Option<u64>,
     /// Several cores will run the unit at once.
     pub is_threaded: bool,
@@ -38,13 +38,13 @@ pub struct Linker {
     /// It runs here, where each input has a name that a script can hold.
     folder: PathBuf,
     inputs: Vec<(String, Rc<Compiled>)>,
-    wishes: Wishes,
+    wishes: LinkOptions,
     libraries: OnceCell<Vec<PathBuf>>,
 }
 
 impl Linker {
     /// The first input is the kernel's.
-    pub fn new(inputs: Vec<Rc<Compiled>>, wishes: Wishes) -> Result<Self> {
+    pub fn new(inputs: Vec<Rc<Compiled>>, wishes: LinkOptions) -> Result<Self> {
         let toolchain = Toolchain::find().ok();
         let program = toolchain
             .as_ref()

@@ -23,16 +23,15 @@ mod unit;
 
 use crate::report::progress;
 use anyhow::Result;
-use baremeter_firmware::{
+use baremeter_kernels::Kernel;
+use baremeter_protocol::{
     bad,
-    kernels::Kernel,
-    protocol::{
-        input::{BadInput, Size, size},
-        plan::Plan,
-        request::{Program, Request},
-        transfer::MAX_HEAP,
-    },
+    input::{BadInput, Size, size},
+    plan::Plan,
+    program::Program,
+    transfer::MAX_HEAP,
 };
+use baremeter_protocol::{plan::Setup, program::built_in};
 pub use c::c_compiler;
 use input::{Compiled, Kind, Tools};
 use link::Linker;
@@ -105,12 +104,12 @@ pub fn file_and_function(word: &str) -> Option<(&Path, Option<&str>)> {
 pub struct Linked {
     pub unit: Unit,
     /// The set-up's name and offset.
-    setup: Option<(String, u32)>,
+    setup: Option<Setup>,
 }
 
 impl Linked {
     fn plan(&self, program: Program) -> Plan {
-        let mut plan = Plan::from(Request::new(program));
+        let mut plan = Plan::new(program);
         plan.setup = self.setup.clone();
         plan.constructors = self.unit.constructors;
         plan.has_clock = self.unit.has_clock;
@@ -137,12 +136,12 @@ struct Chosen<'s> {
 pub struct Builder<'a> {
     tools: Tools<'a>,
     compiled: Vec<Rc<Compiled>>,
-    wishes: link::Wishes,
+    wishes: link::LinkOptions,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(options: &'a BuildOptions) -> Self {
-        let wishes = link::Wishes { heap: options.heap, ..Default::default() };
+        let wishes = link::LinkOptions { heap: options.heap, ..Default::default() };
         Self { tools: Tools::new(options), compiled: Vec::new(), wishes }
     }
 
@@ -202,7 +201,7 @@ impl<'a> Builder<'a> {
             return Ok(Linked { unit: linker.link(kernels, other)?, setup: None });
         };
         let unit = linker.link(kernels, &[other, &[&setup.symbol]].concat())?;
-        let setup = (names::label(&setup.label(), ""), unit.function(&setup.symbol)?);
+        let setup = Setup { name: names::label(&setup.label(), ""), offset: unit.function(&setup.symbol)? };
         Ok(Linked { unit, setup: Some(setup) })
     }
 
@@ -264,7 +263,7 @@ impl<'a> Builder<'a> {
         for word in words {
             match file_and_function(word) {
                 Some((path, wanted)) => sources.push(Source { path, wanted, input: self.compile(path)? }),
-                None => built_ins.push(Kernel::named(word)?.name),
+                None => built_ins.push(built_in(word)?.name),
             }
         }
         let options = self.tools.options;
@@ -278,10 +277,7 @@ impl<'a> Builder<'a> {
         for word in words {
             match file_and_function(word) {
                 Some(_) => jobs.extend(own.by_ref().take(counts.next().unwrap_or(0))),
-                None => jobs.push(Job {
-                    plan: Request::new(Program::BuiltIn(Kernel::named(word)?)).into(),
-                    unit: None,
-                }),
+                None => jobs.push(Job { plan: Plan::new(Program::BuiltIn(built_in(word)?)), unit: None }),
             }
         }
         Ok(jobs)

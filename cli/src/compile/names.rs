@@ -2,8 +2,8 @@
 //! signature and its file, and never from its position.
 
 use super::symbols::Function;
-use baremeter_firmware::protocol::{
-    request::{MAX_NAME, is_name_char},
+use baremeter_protocol::{
+    name::{MAX_NAME, is_name_char},
     wire::CRC32,
 };
 use std::{

@@ -3,7 +3,7 @@
 use super::tool;
 use crate::files;
 use anyhow::{Context, Result};
-use baremeter_firmware::bad;
+use baremeter_protocol::bad;
 use baremeter_setup::rust::{HARD_FLOAT, SOFT_FLOAT, Toolchain};
 use cargo_config2::{Config, ResolveOptions};
 use cargo_metadata::{CrateType, Metadata};

@@ -53,7 +53,7 @@ pub fn join<'a>(recipes: impl Iterator<Item = &'a str>) -> String {
         return text;
     }
     // So that a change in what is left out still shows.
-    let checksum = baremeter_firmware::protocol::wire::CRC32.checksum(whole.as_bytes());
+    let checksum = baremeter_protocol::wire::CRC32.checksum(whole.as_bytes());
     format!("{} ...{checksum:08x}", &text[..text.len().min(MAX_LENGTH)])
 }
 

@@ -1,7 +1,7 @@
 //! The linker's script for one unit. It gives a kernel the same address whatever else its file holds.
 
 use super::{symbols::Function, unit::Layout};
-use baremeter_firmware::platform::layout::{CODE, HEAP};
+use baremeter_kernels::layout::{CODE, HEAP};
 
 /// The largest way of any L1 cache. Code that moves by a multiple of it stays in the same sets.
 const L1_WAY: u64 = 16 << 10;

@@ -4,7 +4,7 @@
 
 use super::{Builder, Job, Unit, c::has_directive, input::Compiled};
 use anyhow::Result;
-use baremeter_firmware::{bad, protocol::request::Program};
+use baremeter_protocol::{bad, program::Program};
 use std::rc::Rc;
 
 pub const MAX_UNROLL: u32 = 100_000;

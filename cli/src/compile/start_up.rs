@@ -1,6 +1,6 @@
 //! What a kernel needs before its first call: its thread-local variables, and its constructors.
 
-use baremeter_firmware::{measure::meeting::MAX_RANKS, platform::layout::CODE};
+use baremeter_kernels::layout::{CODE, MAX_RANKS};
 use baremeter_setup::Section;
 
 pub const RET: u32 = 0xd65f_03c0;

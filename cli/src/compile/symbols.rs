@@ -1,6 +1,6 @@
 //! The functions of an object file or an archive.
 
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use object::{
     Architecture, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, read::archive::ArchiveFile,
 };

@@ -2,7 +2,7 @@
 
 use crate::process;
 use anyhow::{Context, Result, bail};
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::{
     fs::File,
     io::{self, Read, Seek},

@@ -5,15 +5,13 @@ use super::{
     start_up::{self, RET, Threads},
     symbols,
 };
-use baremeter_firmware::{
+use baremeter_kernels::layout::{CODE, DATA};
+use baremeter_protocol::{
     bad,
-    measure::caveat::reads_clock,
-    platform::layout::{CODE, DATA},
-    protocol::{
-        input::{BadInput, Size},
-        transfer::{HIGH_DATA, LOW_END, MAX_STATIC, Shape},
-        wire::CRC32,
-    },
+    caveat::reads_clock,
+    input::{BadInput, Size},
+    transfer::{HIGH_DATA, LOW_END, MAX_STATIC, UploadHeader},
+    wire::CRC32,
 };
 use baremeter_setup::{Section, flatten, sections};
 use object::{Object, ObjectSymbol};
@@ -24,7 +22,7 @@ const PLACED: [&str; 7] = [".text", ".rodata", ".data", ".init_array", ".tdata",
 pub struct Unit {
     /// The code, then the data.
     pub bytes: Vec<u8>,
-    pub shape: Shape,
+    pub shape: UploadHeader,
     /// The file that it was read from, if its debug information is wanted. It is not uploaded.
     pub elf: Vec<u8>,
     /// The compilers and their flags.
@@ -158,7 +156,7 @@ impl Unit {
         let code = bytes.len() as u64;
         bytes.extend(&data);
         let (data, crc) = (data.len() as u64, CRC32.checksum(&bytes));
-        let shape = Shape { code, data, zeros: static_size - data, heap, data_address, crc };
+        let shape = UploadHeader { code, data, zeros: static_size - data, heap, data_address, crc };
         let shape = shape.check().map_err(|why| bad!("cannot be loaded: {why}"))?;
         let offset =
             |symbol: &object::Symbol| symbol.address().checked_sub(CODE).filter(|&offset| offset < code);

@@ -1,16 +1,15 @@
 //! Arithmetic over a result's events and parameters and its core's caches.
 
 use crate::{arguments::Argument, expression::Expression, log::Measurement};
-use baremeter_firmware::{
+use baremeter_kernels::CATALOGUE;
+use baremeter_pmu::event::TABLE;
+use baremeter_protocol::{
     bad,
-    kernels::CATALOGUE,
-    platform::geometry::Cache,
-    protocol::{
-        input::BadInput,
-        request::{DOUBLES, FLOATS, REGISTERS},
-    },
+    event::EventKey,
+    geometry::Cache,
+    input::BadInput,
+    program::{DOUBLES, FLOATS, INTEGERS},
 };
-use baremeter_pmu::event::{EventKey, TABLE};
 
 /// The longest formula, which also bounds its nesting.
 const MAX_LENGTH: usize = 256;
@@ -43,9 +42,9 @@ pub struct Formula {
 fn variable(name: &str) -> Result<Variable, BadInput> {
     let parameters = CATALOGUE
         .iter()
-        .flat_map(|kernel| kernel.parameters())
+        .flat_map(|kernel| kernel.parameters.iter())
         .map(|own| own.name)
-        .chain(REGISTERS)
+        .chain(INTEGERS)
         .chain(["x0"])
         .chain(DOUBLES)
         .chain(FLOATS);

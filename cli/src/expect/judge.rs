@@ -2,7 +2,7 @@
 
 use super::{Expectation, Expectations, Formula, Rule, selector::properties};
 use crate::log::{Log, Measurement};
-use baremeter_firmware::{platform::geometry::Cache, protocol::input::BadInput};
+use baremeter_protocol::{geometry::Cache, input::BadInput};
 
 /// Half the smallest step between two values, which covers rounding in a formula.
 const ROUNDING: f64 = 5e-7;

@@ -7,12 +7,13 @@ mod returns;
 mod selector;
 mod starter;
 
-use crate::{
-    log::Measurement,
-    metrics::{METRICS, Metric},
+use crate::{log::Measurement, metrics};
+use baremeter_protocol::{
+    event::EventKey,
+    input::BadInput,
+    metric::{METRICS, Metric},
+    reading::Source,
 };
-use baremeter_firmware::{measure::support::Source, protocol::input::BadInput};
-use baremeter_pmu::event::EventKey;
 use formula::Formula;
 pub use judge::Finding;
 pub use returns::Returns;
@@ -54,7 +55,7 @@ impl Expectations {
         for Expectation { subject, rule, .. } in own.flat_map(|(_, items)| items) {
             match subject {
                 Subject::Event(event) => words.push(event.to_string()),
-                Subject::Metric(metric) => words.extend(metric.events()),
+                Subject::Metric(metric) => words.extend(metrics::events(metric)),
             }
             words
                 .extend(rule.formulas().into_iter().flat_map(Formula::events).map(|event| event.to_string()));
@@ -83,7 +84,7 @@ impl Subject {
     pub fn value(self, result: &Measurement) -> Result<f64, String> {
         match self {
             Self::Event(event) => result.count(event),
-            Self::Metric(metric) => metric.of(result).map(|found| found.value),
+            Self::Metric(metric) => metrics::value(metric, result).map(|found| found.value),
         }
     }
 }

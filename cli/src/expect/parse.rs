@@ -2,7 +2,7 @@
 
 use super::{Expectation, Expectations, Formula, Rule, Selector, Subject};
 use crate::files;
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::{collections::HashSet, ops::Range, path::Path};
 use toml::{
     Spanned,

@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::{arguments, log::Log};
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::str::FromStr;
 
 /// From the most negative `i64` to the largest `u64`.
@@ -44,7 +44,7 @@ impl Returns {
             place: "--returns".into(),
             group: result.title(),
             name: "returned".into(),
-            failure: failure(result.calls.returned),
+            failure: failure(result.heading.returned),
         };
         log.results.iter().map(finding).collect()
     }

@@ -4,9 +4,9 @@ use crate::{
     arguments::{Argument, Type},
     log::Measurement,
 };
-use baremeter_firmware::protocol::{
+use baremeter_protocol::{
     input::{BadInput, assignment, number},
-    request::{CacheState, El, MemoryType},
+    plan::{CacheState, El, MemoryType},
 };
 
 pub struct Selector {

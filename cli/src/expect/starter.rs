@@ -2,11 +2,10 @@
 
 use super::selector::{Selector, properties};
 use crate::log::{Log, Measurement};
-use baremeter_firmware::{
-    measure::support::Source,
-    protocol::reading::{Reading, Summary},
+use baremeter_protocol::{
+    event::EventKey,
+    reading::{Reading, Source, Summary},
 };
-use baremeter_pmu::event::EventKey;
 use std::collections::{HashMap, HashSet};
 
 /// The room left for noise on hardware, and round an estimate: this share of the value, and at least

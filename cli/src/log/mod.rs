@@ -5,21 +5,19 @@ mod reader;
 
 use crate::{arguments::Argument, files};
 use anyhow::{Result, anyhow};
-use baremeter_firmware::protocol::wire::entry::{Calls, ModelSetup};
-use baremeter_firmware::{
-    kernels::PINGPONG,
-    measure::support::Source,
-    platform::fault::Fault,
-    protocol::{
-        placement::joined,
-        reading::{Reading, Status},
-        request::MemoryType,
-        wire::{Core, Heading, Verdict},
-    },
-};
+use baremeter_kernels::pingpong::KERNEL as PINGPONG;
 use baremeter_pmu::{
     cpu::Midr,
-    event::{CPU_CYCLES, Event, EventKey},
+    event::{CPU_CYCLES, Event},
+};
+use baremeter_protocol::{
+    event::EventKey,
+    failure::Failure,
+    model::ModelSetup,
+    placement::joined,
+    plan::MemoryType,
+    reading::{Reading, Source, Status},
+    wire::{Core, Heading, Verdict},
 };
 pub use reader::{Damage, Reader};
 use std::{
@@ -53,7 +51,6 @@ pub struct Measurement {
     pub midr: Midr,
     /// The slots in a cycle, if the core is modelled from a file.
     pub modelled_width: Option<u8>,
-    pub calls: Calls,
     /// The compilers and their flags.
     pub built: Option<Rc<str>>,
     pub notes: Vec<String>,
@@ -74,12 +71,6 @@ pub struct Check {
     pub name: String,
     pub verdict: Verdict,
     pub detail: String,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub text: String,
-    pub fault: Option<Fault>,
 }
 
 /// Feeds `reader` a file, or standard input for `-`, and returns the last run.
@@ -129,7 +120,8 @@ impl Log {
 
     /// Of `pingpong` on several cores that have caches: the cycles that its line takes from one to the next.
     pub fn hand_over(&self, result: &Measurement) -> Option<f64> {
-        let (rounds, cores) = (result.parameter(PINGPONG.parameter.name)?.bits, result.calls.together.len());
+        let (rounds, cores) =
+            (result.parameter(PINGPONG.main_parameter().name)?.bits, result.heading.together.len());
         let has_one = result.heading.kernel == PINGPONG.name && cores > 1 && self.source != Source::Qemu;
         Some(result.count(CPU_CYCLES).ok().filter(|_| has_one)? / (rounds as f64 * cores as f64))
     }
@@ -137,7 +129,7 @@ impl Log {
     /// Refuses a run that failed, or that counted nothing and so would pass any test.
     pub fn ensure_measured(&self) -> Result<()> {
         if let Some(failure) = &self.failure {
-            return Err(anyhow!("{}", failure.text));
+            return Err(anyhow!("{failure}"));
         }
         let mut readings = self.results.iter().flat_map(|result| &result.readings);
         match (readings.clone().any(|(_, reading)| reading.value().is_some()), readings.next()) {
@@ -183,7 +175,7 @@ impl Measurement {
 
     /// The cores that ran at once, as in `0,1`.
     pub fn company(&self) -> Option<String> {
-        (!self.calls.together.is_empty()).then(|| joined(&self.calls.together))
+        (!self.heading.together.is_empty()).then(|| joined(&self.heading.together))
     }
 
     /// `lines=10 x2=3`.
@@ -198,8 +190,8 @@ impl Measurement {
     pub fn title(&self) -> String {
         let Heading { kernel, core, el, cache, memory, .. } = &self.heading;
         let memory = if *memory == MemoryType::Cacheable { String::new() } else { format!(", {memory}") };
-        let warmup = self.calls.warmup.map(|calls| format!(" by {calls} calls")).unwrap_or_default();
-        let setup = self.calls.setup.as_ref().map(|name| format!(", after {name}")).unwrap_or_default();
+        let warmup = self.heading.warmup.map(|calls| format!(" by {calls} calls")).unwrap_or_default();
+        let setup = self.heading.setup.as_ref().map(|name| format!(", after {name}")).unwrap_or_default();
         let together = self.company().map(|cores| format!(" of {cores} together")).unwrap_or_default();
         let parameters = self.arguments().map(|(name, value)| format!(" {name}={value}"));
         format!(

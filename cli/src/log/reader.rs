@@ -1,13 +1,12 @@
 //! Finds the runs in a stream of lines, and accepts only those that are whole.
 
-use super::{Check, Failure, Log, Measurement, Offer, lines::Lines};
-use baremeter_firmware::protocol::{
+use super::{Check, Log, Measurement, Offer, lines::Lines};
+use baremeter_protocol::failure::Failure;
+use baremeter_protocol::{
     command::PROMPT,
     input::BadInput,
-    wire::{
-        BANNER, Chain, FATAL, Frame, MAGIC, Record,
-        entry::{Entry, ModelSetup},
-    },
+    model::ModelSetup,
+    wire::{BANNER, Chain, FATAL, Frame, MAGIC, Record},
 };
 use memchr::memmem::Finder;
 use std::{fmt, io, mem, rc::Rc, sync::LazyLock};
@@ -71,51 +70,41 @@ fn damage(line: u64, what: impl fmt::Display) -> State {
 }
 
 impl Log {
-    fn add(&mut self, entry: Entry, recipe: &mut Option<Rc<str>>) -> Result<(), &'static str> {
-        match entry {
-            Entry::Result(heading, calls) => {
-                let midr =
-                    self.cores.iter().find(|core| core.number == heading.core).ok_or(OUT_OF_PLACE)?.midr;
+    /// `recipe` is what the last `built` record said.
+    fn add(&mut self, record: Record, recipe: &mut Option<Rc<str>>) -> Result<(), &'static str> {
+        match record {
+            Record::Core(core) => self.cores.push(core),
+            Record::Offline { core, reason } => self.offline.push((core, reason)),
+            Record::Built(text) if text.is_empty() => *recipe = None,
+            Record::Built(text) => *recipe = Some(text.into()),
+            Record::Kernel(heading) => {
+                let core = self.cores.iter().find(|core| core.number == heading.core).ok_or(OUT_OF_PLACE)?;
                 let modelled_width =
                     self.model.as_ref().and_then(|model| model.setting(ModelSetup::WIDTH)?.parse().ok());
                 self.results.push(Measurement {
                     heading,
-                    midr,
+                    midr: core.midr,
                     modelled_width,
-                    calls,
                     built: recipe.clone(),
                     notes: Vec::new(),
                     readings: Vec::new(),
                 });
             }
-            Entry::Reading(event, reading) => {
+            Record::Reading(event, reading) => {
                 self.results.last_mut().ok_or("a reading has no kernel")?.readings.push((event, reading))
             }
-            Entry::Note(text) => self.results.last_mut().ok_or("a note has no kernel")?.notes.push(text),
-            Entry::Built(text) => *recipe = (!text.is_empty()).then(|| text.into()),
-            Entry::Basic(record) => return self.add_basic(record),
-            Entry::Unknown(_) => {}
-            Entry::Opening { .. } => return Err(OUT_OF_PLACE),
-        }
-        Ok(())
-    }
-
-    fn add_basic(&mut self, record: Record) -> Result<(), &'static str> {
-        match record {
-            Record::Core(core) => self.cores.push(core),
-            Record::Offline { core, reason } => self.offline.push((core, reason)),
+            Record::Note(text) => self.results.last_mut().ok_or("a note has no kernel")?.notes.push(text),
             Record::Offer { core, event, status, reason } => {
                 self.offers.push(Offer { core, event, status, reason })
             }
             Record::Check { core, name, verdict, detail } => {
                 self.checks.push(Check { core, name, verdict, detail })
             }
-            Record::Fault { .. } | Record::Failure(_) if self.failure.is_some() => {}
-            Record::Fault { fault, text } => self.failure = Some(Failure { text, fault: Some(fault) }),
-            Record::Failure(text) => self.failure = Some(Failure { text, fault: None }),
-            Record::Kernel(_) | Record::Reading(..) | Record::Begin { .. } | Record::End => {
-                return Err(OUT_OF_PLACE);
+            Record::Failure(failure) => {
+                self.failure.get_or_insert(failure);
             }
+            Record::Unknown(_) => {}
+            Record::Begin { .. } | Record::End => return Err(OUT_OF_PLACE),
         }
         Ok(())
     }
@@ -142,8 +131,8 @@ impl Run {
         self.last_good = line;
         self.suspect = None;
         match body.parse() {
-            Ok(Entry::Basic(Record::End)) => State::Ended(self.log),
-            Ok(entry) => match self.log.add(entry, &mut self.recipe) {
+            Ok(Record::End) => State::Ended(self.log),
+            Ok(record) => match self.log.add(record, &mut self.recipe) {
                 Ok(()) => State::Open(self),
                 Err(why) => damage(line, why),
             },
@@ -155,7 +144,7 @@ impl Run {
 /// What a line is to the runs around it.
 enum Line<'a> {
     /// A whole first record.
-    Opening(Result<Entry, BadInput>, Chain),
+    Opening(Result<Record, BadInput>, Chain),
     Record(Frame<'a>),
     /// It shows that a later boot or run has begun, and that nothing whole has come of it.
     Break(String),
@@ -191,9 +180,9 @@ impl<'a> Line<'a> {
 }
 
 impl State {
-    fn opened_by(entry: Result<Entry, BadInput>, chain: Chain, line: u64) -> Self {
-        match entry {
-            Ok(Entry::Opening { source, model, .. }) => {
+    fn opened_by(record: Result<Record, BadInput>, chain: Chain, line: u64) -> Self {
+        match record {
+            Ok(Record::Begin { source, model, .. }) => {
                 let log = Log::empty(source, model);
                 Self::Open(Box::new(Run { log, chain, recipe: None, last_good: line, suspect: None }))
             }
@@ -268,7 +257,7 @@ impl Runs {
             (Line::Opening(..), State::Open(run)) if run.chain.sequence() == 1 => {
                 self.last = damage(number, "the first record is repeated")
             }
-            (Line::Opening(entry, chain), _) => self.begin(State::opened_by(entry, chain, number)),
+            (Line::Opening(record, chain), _) => self.begin(State::opened_by(record, chain, number)),
             (Line::Record(frame), _) => self.take_record(number, &frame),
             (Line::Break(what), _) => self.begin(damage(number, what)),
             (Line::Other, State::Open(run)) => run.suspect = run.suspect.or(Some(number)),

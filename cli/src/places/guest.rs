@@ -7,12 +7,15 @@ use crate::{
     targets::{AttributionFile, QemuOptions},
 };
 use anyhow::{Context, Result};
-use baremeter_firmware::{bad, measure::support::Source};
 use baremeter_model::{
-    announcement,
     config::{Attribute, Config},
+    model_info,
 };
-use baremeter_pmu::event::{EventKey, EventList};
+use baremeter_protocol::{
+    bad,
+    event::{EventKey, EventList},
+    reading::Source,
+};
 use std::path::Path;
 
 const USUAL_EVENTS: &str =
@@ -48,7 +51,7 @@ impl<'a> GuestProfile<'a> {
         if list.levels.is_some() {
             return Err(bad!("--callgrind counts at every level, so its events take no :u or :k").into());
         }
-        let (midr, offered) = (config.profile.midr(), announcement(&config.profile));
+        let (midr, offered) = (config.profile.midr(), model_info(config));
         let mut remarks = vec![source_line(Source::Model), format!("core: {}", config.profile.name)];
         let (mut events, mut numbers) = (Vec::new(), Vec::new());
         for key in list.events.iter().flat_map(|key| EventKey::expand(*key, midr)) {

@@ -6,16 +6,9 @@ use crate::{
     log::{Log, Measurement},
 };
 use anyhow::{Context, Result, ensure};
-use baremeter_firmware::{
-    measure::label::Label,
-    platform::layout::{BUILT_IN, CODE, GENERATED, LINE},
-    protocol::{
-        reading::Status,
-        request::{El, Program},
-    },
-};
+use baremeter_kernels::layout::{BUILT_IN, CODE, GENERATED, LINE};
 use baremeter_model::{attribution::Attribution, is_of_time};
-use baremeter_pmu::event::EventKey;
+use baremeter_protocol::{event::EventKey, hypercall::Label, plan::El, program::Program, reading::Status};
 use std::collections::BTreeMap;
 
 /// The place of what the harness counts around the kernel beyond what it counts around the empty one,

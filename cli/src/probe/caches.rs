@@ -2,9 +2,9 @@
 
 use super::{Level, Prober, with_laps};
 use anyhow::Result;
-use baremeter_firmware::{
-    platform::layout::{LINE, REGION_SIZE},
-    protocol::ring::Ring,
+use baremeter_kernels::{
+    layout::{LINE, REGION_SIZE},
+    ring::Ring,
 };
 use baremeter_pmu::event::*;
 

@@ -11,9 +11,9 @@ mod policy;
 mod tests;
 
 use anyhow::Result;
-use baremeter_firmware::{
-    platform::layout::{LINE, PAGE},
-    protocol::ring::{Ring, UNROLL},
+use baremeter_kernels::{
+    layout::{LINE, PAGE},
+    ring::{Ring, UNROLL},
 };
 use baremeter_model::profile::Replacement;
 use baremeter_pmu::event::{Event, L1D_TLB_REFILL};

@@ -3,7 +3,7 @@
 
 use super::{Prober, with_laps};
 use anyhow::Result;
-use baremeter_firmware::protocol::ring::{MAX_VISITS, Ring};
+use baremeter_kernels::ring::{MAX_VISITS, Ring};
 use baremeter_model::{OneSet, profile::Replacement};
 use baremeter_pmu::event::L1D_CACHE_REFILL;
 use fastrand::Rng;

@@ -1,7 +1,7 @@
 //! `probe` on a simulated core whose samples are noisy. The simulation shares no code with the model.
 
 use super::*;
-use baremeter_firmware::platform::layout::REGION;
+use baremeter_kernels::layout::REGION;
 use baremeter_pmu::event::*;
 use fastrand::Rng;
 

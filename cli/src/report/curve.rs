@@ -5,13 +5,8 @@ use crate::{
     arguments::{Argument, Type},
     log::{Log, Measurement},
 };
-use baremeter_firmware::protocol::request::Parameters;
-use baremeter_firmware::{
-    kernels::{Kernel, Reveals},
-    measure::support::Source,
-    protocol::{input::Size, wire::Core},
-};
-use baremeter_pmu::event::EventKey;
+use baremeter_kernels::{Kernel, Reveals};
+use baremeter_protocol::{event::EventKey, input::Size, program::Parameters, reading::Source, wire::Core};
 use std::cmp::Ordering;
 
 /// A curve has stepped once its rate stays above this share of its last. Below it lie the few misses
@@ -58,7 +53,7 @@ impl Curve {
 
 impl Axis {
     pub fn is_size(&self) -> bool {
-        self.kernel.is_some_and(|kernel| kernel.parameter.is_size())
+        self.kernel.is_some_and(|kernel| kernel.main_parameter().is_size())
     }
 
     /// Kernels that are made for sweeping do one load for each unit of their parameter.
@@ -151,7 +146,7 @@ fn series<'a>(log: &'a Log, axis: &Axis) -> Vec<(Parameters, Vec<&'a Measurement
 
 /// A curve for each event that was counted, in each series.
 pub fn curves(log: &Log, axis: &Axis, style: &Style) -> Vec<Curve> {
-    let unit = axis.kernel.map_or(1, |kernel| kernel.parameter.unit);
+    let unit = axis.kernel.map_or(1, |kernel| kernel.main_parameter().unit);
     let differ_in = |property: fn(&Measurement) -> String| {
         log.results.iter().any(|result| property(result) != property(&log.results[0]))
     };

@@ -5,9 +5,9 @@ use crate::{
     log::{Log, Measurement},
     metrics,
 };
-use baremeter_firmware::protocol::{
+use baremeter_protocol::{
+    plan::El,
     reading::{Reading, Value},
-    request::El,
 };
 use serde_json::{Map, Value as Json, json};
 
@@ -26,7 +26,7 @@ fn number(value: Value) -> Json {
 }
 
 fn reading(reading: &Reading) -> Json {
-    let status = reading.status().word();
+    let status = reading.status().into_str();
     match reading.summary() {
         Ok(summary) => {
             json!({"status": status, "value": number(summary.value), "min": number(summary.min), "max": number(summary.max)})
@@ -48,17 +48,16 @@ fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
         metrics::of(result).map(|(metric, found)| (metric.key.into(), found.value.into())).collect();
     let mut document = json!({
         "kernel": heading.kernel, "params": parameters, "core": heading.core, "cpu": log.core(heading.core).cpu,
-        "el": u8::from(heading.el == El::Os), "cache": heading.cache.word(), "memory": heading.memory.word(),
+        "el": u8::from(heading.el == El::Os), "cache": heading.cache.into_str(), "memory": heading.memory.into_str(),
         "repeat": heading.repeat, "copies": heading.copies, "events": events, "metrics": metrics,
         "notes": result.notes,
     });
-    let calls = &result.calls;
     let known = [
-        ("returned", json!(calls.returned)),
+        ("returned", json!(heading.returned)),
         ("built", json!(result.built.as_deref())),
-        ("setup", json!(calls.setup)),
-        ("warmup", json!(calls.warmup)),
-        ("together", json!(Some(&calls.together).filter(|cores| !cores.is_empty()))),
+        ("setup", json!(heading.setup)),
+        ("warmup", json!(heading.warmup)),
+        ("together", json!(Some(&heading.together).filter(|cores| !cores.is_empty()))),
         ("hand_over", json!(log.hand_over(result))),
     ];
     known.into_iter().filter(|field| !field.1.is_null()).for_each(|(key, value)| document[key] = value);
@@ -75,7 +74,7 @@ pub fn json(log: &Log, style: &Style) -> Json {
     });
     let mut document = json!({
         "schema": SCHEMA,
-        "source": log.source.word(),
+        "source": log.source.into_str(),
         "results": log.results.iter().map(|own| result(log, own, style)).collect::<Json>(),
         "cores": cores.collect::<Json>(),
         "offline": log.offline.iter().map(|(core, reason)| json!({"core": core, "reason": reason})).collect::<Json>(),
@@ -101,7 +100,7 @@ pub fn table(log: &Log, style: &Style) -> Table {
     for own in &log.results {
         let head = result(log, own, style);
         for (event, _) in &own.readings {
-            let start = [log.source.word().into(), head["kernel"].clone(), own.parameters().into()];
+            let start = [log.source.into_str().into(), head["kernel"].clone(), own.parameters().into()];
             let place = ["core", "cpu", "el", "cache", "memory"].map(|key| head[key].clone());
             let outcome = outcome.iter().map(|key| head["events"][event.to_string()][key].clone());
             table.push(start.into_iter().chain(place).chain([event.to_string().into()]).chain(outcome));

@@ -11,8 +11,7 @@ mod text;
 
 use crate::log::{Log, Measurement};
 use anyhow::Result;
-use baremeter_firmware::{measure::support::Source, protocol::input::BadInput};
-use baremeter_pmu::event::EventKey;
+use baremeter_protocol::{event::EventKey, input::BadInput, reading::Source};
 pub use data::{json, json_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub use side_by_side::notes;

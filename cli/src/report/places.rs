@@ -157,7 +157,7 @@ impl PlaceStyle {
         );
         for (result, own) in log.results.iter().zip(annotations) {
             let start = [
-                json!(log.source.word()),
+                json!(log.source.into_str()),
                 json!(result.heading.kernel),
                 json!(result.parameters()),
                 json!(result.heading.core),
@@ -165,7 +165,7 @@ impl PlaceStyle {
             for (place, counts) in self.places(result, own) {
                 let place = describe(&place, sources).map(|field| field.1);
                 for (&event, count) in own.events.iter().zip(counts) {
-                    let status = result.reading(event).map(|reading| reading.status().word());
+                    let status = result.reading(event).map(|reading| reading.status().into_str());
                     let end = [json!(event.to_string()), json!(status), per_copy(count, result)];
                     table.push(start.iter().chain(&place).chain(&end).cloned());
                 }

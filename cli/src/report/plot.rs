@@ -2,7 +2,7 @@
 
 use super::curve::{Axis, Curve};
 use anyhow::Result;
-use baremeter_firmware::protocol::input::Size;
+use baremeter_protocol::input::Size;
 use plotters::{coord::Shift, element::DashedPathElement, prelude::*};
 use std::ops::Range;
 

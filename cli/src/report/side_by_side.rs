@@ -3,10 +3,13 @@
 use super::{Style, ratio, table::Table, text};
 use crate::{
     log::{Log, Measurement},
-    metrics::{Kind, METRICS},
+    metrics,
 };
-use baremeter_firmware::protocol::reading::Status;
-use baremeter_pmu::event::EventKey;
+use baremeter_protocol::{
+    event::EventKey,
+    metric::{Kind, METRICS},
+    reading::Status,
+};
 use std::{collections::HashSet, hash::Hash};
 
 /// Each item once, in order.
@@ -17,7 +20,7 @@ fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> 
 
 /// Everything but its kernel that tells a result from others, by name.
 fn settings(result: &Measurement) -> Vec<(String, String)> {
-    let (heading, calls) = (&result.heading, &result.calls);
+    let heading = &result.heading;
     let parameters = result.arguments().map(|(name, value)| (name.into(), value.to_string()));
     let others = [
         ("core", Some(heading.core.to_string())),
@@ -25,8 +28,8 @@ fn settings(result: &Measurement) -> Vec<(String, String)> {
         ("el", Some(heading.el.to_string())),
         ("cache", Some(heading.cache.to_string())),
         ("memory", Some(heading.memory.to_string())),
-        ("warmup", calls.warmup.map(|calls| calls.to_string())),
-        ("setup", calls.setup.clone()),
+        ("warmup", heading.warmup.map(|calls| calls.to_string())),
+        ("setup", heading.setup.clone()),
     ];
     parameters.chain(others.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))).collect()
 }
@@ -115,7 +118,8 @@ pub fn results(log: &Log, style: &Style) -> String {
         }
         // These shares are what their events were asked for, and mean little one by one.
         for metric in METRICS.iter().filter(|metric| matches!(metric.kind, Kind::TopDown | Kind::Mix)) {
-            let shown = |result| metric.of(result).ok().map(|found| text::metric_value(metric, &found));
+            let shown =
+                |result| metrics::value(metric, result).ok().map(|found| text::metric_value(metric, &found));
             let values: Vec<_> = log.results.iter().map(shown).collect();
             let cell = |value: Option<String>| {
                 [value.unwrap_or_default()]

@@ -4,18 +4,17 @@ use super::{Style, ratio, source_line};
 use crate::{
     arguments::Argument,
     log::{Log, Measurement},
-    metrics::{self, Kind, Metric},
+    metrics,
 };
-use baremeter_firmware::platform::layout::REGION;
-use baremeter_firmware::{
-    kernels::Kernel,
-    protocol::{
-        input::Size,
-        request::{CacheState, MemoryType},
-        wire::Core,
-    },
+use baremeter_kernels::{Kernel, layout::REGION};
+use baremeter_pmu::event::CPU_CYCLES;
+use baremeter_protocol::{
+    event::EventKey,
+    input::Size,
+    metric::{Kind, Metric},
+    plan::{CacheState, MemoryType},
+    wire::Core,
 };
-use baremeter_pmu::event::{CPU_CYCLES, EventKey};
 
 /// Where remarks start on an event's line.
 const COLUMN: usize = 34;
@@ -30,7 +29,8 @@ pub fn describe_core(core: &Core) -> String {
 /// The figure on Arm's page, where the result is of the same kernel, run in the same way.
 fn published(result: &Measurement, event: EventKey) -> Option<u32> {
     let (heading, kernel) = (&result.heading, Kernel::find(&result.heading.kernel)?);
-    let as_arm_ran_it = heading.parameters == [(kernel.parameter.name.into(), kernel.parameter.default)]
+    let as_arm_ran_it = heading.parameters
+        == [(kernel.main_parameter().name.into(), kernel.main_parameter().default)]
         && (heading.cache, heading.memory) == (CacheState::Cold, MemoryType::Cacheable);
     kernel.published.iter().find(|figure| as_arm_ran_it && event == figure.0.into()).map(|figure| figure.1)
 }
@@ -38,9 +38,9 @@ fn published(result: &Measurement, event: EventKey) -> Option<u32> {
 /// What a function of the user's returned. With `x0` as it was given, it most likely returns nothing.
 fn answer(result: &Measurement) -> Option<u64> {
     let is_built_in = Kernel::find(&result.heading.kernel)
-        .is_some_and(|kernel| result.parameter(kernel.parameter.name).is_some());
+        .is_some_and(|kernel| result.parameter(kernel.main_parameter().name).is_some());
     let given = result.parameter("x0").map_or(REGION, |x0| x0.bits);
-    result.calls.returned.filter(|&x0| !is_built_in && result.heading.copies == 1 && x0 != given)
+    result.heading.returned.filter(|&x0| !is_built_in && result.heading.copies == 1 && x0 != given)
 }
 
 /// With `~` before an estimate.

@@ -1,6 +1,6 @@
 //! Finds the end of an answer in what has arrived, and what it says. It reads and writes nothing.
 
-use baremeter_firmware::protocol::{
+use baremeter_protocol::{
     command::{ERROR, PROMPT},
     editor::MAX_LINE,
     link::{Ending, HEARTBEAT, RECEIPT, RECEIPT_LENGTH, Reply},

@@ -4,11 +4,8 @@
 
 use super::qmp::Qmp;
 use anyhow::{Context, Result, anyhow, ensure};
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, placement::number_list},
-};
 use baremeter_pmu::cpu::Midr;
+use baremeter_protocol::{bad, input::BadInput, placement::number_list};
 use serde_json::json;
 use std::{fs::File, io::ErrorKind, path::Path, str::FromStr};
 

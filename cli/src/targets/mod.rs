@@ -15,6 +15,6 @@ mod upload;
 pub use attribution::AttributionFile;
 pub use link::Link;
 pub use options::{ModelOptions, PortOptions, QemuOptions, TargetOptions, Timeout};
-pub use qemu::Needs;
+pub use qemu::MachineSpec;
 pub use session::{Error, Session};
 pub use transcript::Transcript;

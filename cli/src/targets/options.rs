@@ -2,11 +2,11 @@
 
 use super::kvm::CpuList;
 use crate::files;
-use baremeter_firmware::{bad, platform::geometry::Cache, protocol::input::BadInput};
 use baremeter_model::{
     config::Config,
     profile::{Profile, cache_shape},
 };
+use baremeter_protocol::{bad, geometry::Cache, input::BadInput};
 use clap::{Args, builder::BoolishValueParser};
 use std::{
     ffi::OsString,

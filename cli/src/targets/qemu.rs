@@ -8,17 +8,18 @@ use crate::{
     process::{self, Child},
 };
 use anyhow::{Result, anyhow};
-use baremeter_firmware::{
-    bad,
-    measure::shortcut::UNCOUNTED_CODE,
-    platform::{board::options, layout::CHUNK},
-    protocol::transfer::{parcel, parcel_size},
-};
+use baremeter_firmware::platform::board::options;
+use baremeter_kernels::layout::CHUNK;
 use baremeter_model::{
     config::{Attribute, Config, MESSAGE, USUAL_RAM},
     trace::qemu::{NEWEST_API, PROGRAM, executor},
 };
 use baremeter_monitor::RAM_START;
+use baremeter_protocol::{
+    bad,
+    hypercall::UNCOUNTED_CODE,
+    transfer::{parcel, parcel_size},
+};
 use baremeter_setup::install;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use std::{
@@ -44,7 +45,7 @@ pub fn escape(text: impl AsRef<Path>) -> String {
 
 /// What a run needs of an emulated machine.
 #[derive(Clone)]
-pub struct Needs {
+pub struct MachineSpec {
     /// Unless the options say otherwise.
     pub cores: u8,
     /// The code that it will upload. It goes in the initrd, since QEMU's UART is slow.
@@ -56,7 +57,7 @@ pub struct Needs {
     pub counts_harness: bool,
 }
 
-impl Needs {
+impl MachineSpec {
     pub fn cores(cores: u8) -> Self {
         Self { cores, units: Vec::new(), attribution: None, counts_harness: false }
     }
@@ -160,7 +161,7 @@ impl Launch {
     }
 
     /// The firmware in a KVM guest, paused until its cores are pinned.
-    fn for_kvm(target: &TargetOptions, needs: &Needs) -> Result<Self> {
+    fn for_kvm(target: &TargetOptions, needs: &MachineSpec) -> Result<Self> {
         let host_cpus = kvm::choose(&kvm::kinds()?, target.host_cpu.as_ref(), target.qemu.smp, needs.cores)?;
         let (cores, mut launch) = (host_cpus.len(), Self { host_cpus, ..Self::new(&target.qemu)? });
         // Each page of RAM must be one of its own. Otherwise all that a kernel only reads is the host's one
@@ -182,7 +183,7 @@ impl Launch {
         Ok(launch)
     }
 
-    fn initrd(&mut self, needs: &Needs) -> Result<()> {
+    fn initrd(&mut self, needs: &MachineSpec) -> Result<()> {
         if !needs.units.is_empty() {
             let initrd = self.file("initrd", &needs.parcels().collect::<Vec<_>>().concat())?;
             self.command.arg("-initrd").arg(initrd);
@@ -191,7 +192,7 @@ impl Launch {
     }
 
     /// The firmware on the target that the options describe.
-    pub fn for_target(target: &TargetOptions, needs: &Needs) -> Result<Self> {
+    pub fn for_target(target: &TargetOptions, needs: &MachineSpec) -> Result<Self> {
         if target.kvm {
             return Self::for_kvm(target, needs);
         }

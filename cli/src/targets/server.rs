@@ -2,7 +2,7 @@
 
 use super::link::{TICK, is_timeout};
 use anyhow::{Context, Error, Result, anyhow, bail};
-use baremeter_firmware::bad;
+use baremeter_protocol::bad;
 use rfc2217::{Client, NotReady, PortSettings};
 use std::{
     collections::VecDeque,

@@ -2,25 +2,20 @@
 //! add up to. `docs/link.md` describes what goes over the line.
 
 use super::{
-    Link, Needs, TargetOptions, Transcript,
+    Link, MachineSpec, TargetOptions, Transcript,
     answer::{self, Answer, is_at_prompt, last_words},
     qemu::Launch,
 };
-use crate::{
-    log::{Failure, Log},
-    process,
-};
+use crate::{log::Log, process};
 use anyhow::{Result, anyhow};
-use baremeter_firmware::{
+use baremeter_protocol::failure::Failure;
+use baremeter_protocol::{
+    again::LastRun,
     bad,
-    protocol::{
-        again::LastRun,
-        command::Command,
-        editor::{CANCEL, MAX_LINE},
-        input::BadInput,
-        link::{self, HEARTBEAT},
-        order::Order,
-    },
+    command::Command,
+    editor::{CANCEL, MAX_LINE},
+    input::BadInput,
+    link::{self, HEARTBEAT},
 };
 use std::{
     path::Path,
@@ -54,7 +49,7 @@ pub enum Error {
     #[error("{cause}{next}")]
     GaveUp { cause: Cause, next: &'static str },
     /// The same, and the firmware has stopped the kernel and is ready again.
-    #[error("{cause}; {}", failure.text)]
+    #[error("{cause}; {failure}")]
     KernelStopped { cause: Cause, failure: Failure },
     #[error("the target restarted in the middle of a command; is a watchdog running?")]
     Restarted,
@@ -74,14 +69,14 @@ pub struct Session {
     pub link: Link,
     pub(super) timeout: Duration,
     /// What QEMU was started with, if it is ours to start again.
-    pub(super) qemu: Option<(TargetOptions, Needs)>,
+    pub(super) qemu: Option<(TargetOptions, MachineSpec)>,
     /// What the firmware is sure to remember.
     last_run: LastRun,
 }
 
 impl Session {
     /// Gets to the prompt of the target. `log` is where to save what it says.
-    pub fn open(target: &TargetOptions, needs: Needs, log: Option<&Path>) -> Result<Self> {
+    pub fn open(target: &TargetOptions, needs: MachineSpec, log: Option<&Path>) -> Result<Self> {
         let (timeout, transcript) = (target.timeout.limit, Transcript::new(log));
         let Some(port) = &target.port.port else {
             let link = Link::to_qemu(Launch::for_target(target, &needs)?, timeout, transcript)?;
@@ -132,7 +127,7 @@ impl Session {
         let ours = format!(" link {}", link::VERSION);
         for _ in 0..ATTEMPTS {
             self.link.transcript.is_paused = true;
-            let received = self.enter(&Order::Version.to_string()).and_then(|()| self.receive(None));
+            let received = self.enter(&Command::Version.to_string()).and_then(|()| self.receive(None));
             self.link.transcript.is_paused = false;
             if String::from_utf8_lossy(&received?)
                 .lines()
@@ -220,7 +215,7 @@ impl Session {
         let received =
             self.try_receive(true, process::TIME_TO_STOP, false)?.map_err(|_| self.give_up(cause))?;
         let failure = match answer::sealed(&received, seal) {
-            Answer::Refused(text) => Some(Failure { text, fault: None }),
+            Answer::Refused(text) => Some(Failure::new(text)),
             _ => self.link.transcript.reader.failure().cloned(),
         };
         // With no failure, it had just finished by itself.
@@ -290,18 +285,18 @@ impl Session {
     }
 
     /// Gives an order, and returns the reply.
-    pub fn order(&mut self, order: impl Into<Order>) -> Result<String, Error> {
+    pub fn order(&mut self, order: impl Into<Command>) -> Result<String, Error> {
         let order = order.into();
         self.send_line(&order.to_string(), Some(&order))
     }
 
     /// Sends a line as it is. `order` is what it means, if it means anything.
-    pub fn send_line(&mut self, line: &str, order: Option<&Order>) -> Result<String, Error> {
+    pub fn send_line(&mut self, line: &str, order: Option<&Command>) -> Result<String, Error> {
         let was_paused = self.link.transcript.is_paused;
-        self.link.transcript.is_paused |= matches!(order, Some(Order::Piece { .. }));
+        self.link.transcript.is_paused |= matches!(order, Some(Command::Piece { .. }));
         let reply = match order {
-            Some(Order::Basic(Command::Reboot)) => self.reboot(line).map(|()| String::new()),
-            Some(Order::Run(_)) => self.reply_to_run(line),
+            Some(Command::Reboot) => self.reboot(line).map(|()| String::new()),
+            Some(Command::Run(_)) => self.reply_to_run(line),
             _ => {
                 self.last_run = LastRun::default();
                 self.reply_to(line)

@@ -7,7 +7,7 @@ use crate::{
     process,
 };
 use anyhow::Result;
-use baremeter_firmware::protocol::link::{HEARTBEAT, RECEIPT, RECEIPT_LENGTH, SEAL, SEAL_LENGTH};
+use baremeter_protocol::link::{HEARTBEAT, RECEIPT, RECEIPT_LENGTH, SEAL, SEAL_LENGTH};
 use std::{
     fs::File,
     io::{self, Write},

@@ -6,8 +6,8 @@
 use super::{Error, Session, answer::is_at_prompt, session::MOMENT};
 use crate::{compile::Unit, report::progress};
 use anyhow::anyhow;
-use baremeter_firmware::protocol::{
-    order::Order,
+use baremeter_protocol::{
+    command::Command,
     transfer::{PIECE, deflate, encode, frame},
 };
 use indicatif::ProgressBar;
@@ -65,10 +65,10 @@ impl Session {
     }
 
     fn upload_any_way(&mut self, unit: &Unit) -> Result<(), Error> {
-        self.insist(|| Order::Reserve(unit.shape))?;
+        self.insist(|| Command::Reserve(unit.shape))?;
         if let Some(offset) = self.qemu.as_ref().and_then(|(_, needs)| needs.offset_of(unit)) {
             // It is not there if the machine takes no initrd, or if the user has given it another.
-            match self.order(Order::Fetch { offset }) {
+            match self.order(Command::Fetch { offset }) {
                 Err(Error::Refused(_)) => {}
                 other => return other.map(drop),
             }
@@ -80,7 +80,7 @@ impl Session {
     }
 
     /// Gives an order that may be obeyed twice, until its reply arrives whole.
-    fn insist(&mut self, order: impl Fn() -> Order) -> Result<(), Error> {
+    fn insist(&mut self, order: impl Fn() -> Command) -> Result<(), Error> {
         let mut tries = 1..FAILURES[0];
         loop {
             match self.order(order()) {
@@ -92,7 +92,7 @@ impl Session {
 
     /// Returns how many bytes have arrived.
     fn send_frames(&mut self, deflated: &[u8], bar: &ProgressBar) -> Result<usize, Error> {
-        self.enter(&Order::Stream.to_string())?;
+        self.enter(&Command::Stream.to_string())?;
         self.link.wait(FRAME_PATIENCE, |received| wanted_offset(received).is_some())?;
         let share = LONGEST_FRAME.div_duration_f64(self.link.time_for(frame::MAX_PAYLOAD)).min(1.0);
         let largest = FIRST_FRAME.max((frame::MAX_PAYLOAD as f64 * share) as usize);
@@ -131,7 +131,7 @@ impl Session {
         let mut portion = Portion::new(PIECE, PIECE);
         while sent < deflated.len() {
             let piece = portion.next(&deflated[sent..]);
-            let outcome = self.insist(|| Order::Piece { offset: sent as u32, text: encode(piece) });
+            let outcome = self.insist(|| Command::Piece { offset: sent as u32, text: encode(piece) });
             match (portion.after(outcome.is_ok()), outcome) {
                 (_, Ok(())) => sent += piece.len(),
                 (true, Err(Error::Garbled)) => {}

@@ -6,8 +6,8 @@ use crate::{
     memory::{Effect, Served},
     profile::Profile,
 };
-use baremeter_firmware::measure::support::{is_of_l3, is_speculative};
-use baremeter_pmu::event::{further::*, *};
+use baremeter_pmu::event::*;
+use baremeter_protocol::event::{is_of_l3, is_speculative};
 use std::sync::LazyLock;
 
 /// A line crosses a 256-bit bus in two beats.

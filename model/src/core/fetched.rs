@@ -2,7 +2,7 @@
 //! newest of their L1I set, in the page that the instruction TLB used last. Most loops stay among them.
 
 use crate::{memory::LINE, profile::Level};
-use baremeter_firmware::platform::layout::PAGE;
+use baremeter_kernels::layout::PAGE;
 use std::ops::Range;
 
 pub struct FetchedLines {

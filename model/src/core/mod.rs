@@ -23,7 +23,7 @@ use crate::{
     memory::{LINE, PrivateCaches, Served, SharedSide, line_of},
     profile::Profile,
 };
-use baremeter_firmware::protocol::request::El;
+use baremeter_protocol::plan::El;
 use detail::Detail;
 pub use detail::Exit;
 pub use events::is_of_time;
@@ -32,7 +32,7 @@ use ledger::Ledger;
 use mmu::{Found, Mmu};
 pub use places::{Code, Places};
 use pmu::ModelledPmu;
-pub use pmu::announcement;
+pub use pmu::model_info;
 pub use predictor::{MAX_HISTORY, MAX_TABLES};
 use std::ops::Range;
 pub use system::{Refusal, is_broadcast_tlbi};

@@ -4,16 +4,14 @@ use super::{
     events::{is_estimated, needs_detail},
     tally::Tally,
 };
+use crate::config::Config;
 use crate::profile::Profile;
-use baremeter_firmware::{
-    measure::{caveat::ignores_memory, support::Announcement},
-    protocol::request::El,
-};
 use baremeter_pmu::{
     driver::{Counter, Version, pmceid_bit},
     event::*,
     fields::{PMCR_EL0, PMEVTYPER_EL0, PMUSERENR_EL0},
 };
+use baremeter_protocol::{event::ignores_memory, model::ModelInfo, plan::El};
 
 const COUNTERS: usize = 6;
 const CYCLES: usize = 31;
@@ -38,15 +36,19 @@ fn each_counter() -> impl Iterator<Item = usize> {
 }
 
 /// The events that both the model and the real core have. Any core with an L3 has its events.
-pub fn announcement(profile: &Profile) -> Announcement {
+fn events_of(profile: &Profile) -> impl Iterator<Item = Event> {
     let is_real = |&event: &Event| {
         profile.midr().known().is_none_or(|cpu| cpu.implements(event))
             || (profile.l3().is_some() && OF_L3.contains(&event))
     };
-    let common = TABLE.iter().chain(further::TABLE).map(|info| info.event);
-    let events = common.filter(is_real).filter(|&event| Tally::default().count(event, profile).is_some());
-    let (estimated, counted) = events.partition(|&event| is_estimated(event));
-    Announcement { counted, estimated }
+    let common = TABLE.iter().map(|info| info.event);
+    common.filter(is_real).filter(|&event| Tally::default().count(event, profile).is_some())
+}
+
+/// What the model says of itself to the guest.
+pub fn model_info(config: &Config) -> ModelInfo {
+    let (estimated, counted) = events_of(&config.profile).partition(|&event| is_estimated(event));
+    ModelInfo { setup: config.setup(), counted, estimated }
 }
 
 /// Which of the three registers that are read as one and written as a set/clear pair.
@@ -89,7 +91,8 @@ pub struct ModelledPmu<'a> {
 
 impl<'a> ModelledPmu<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let Announcement { counted, estimated } = announcement(profile);
+        let (estimated, counted): (Vec<_>, Vec<_>) =
+            events_of(profile).partition(|&event| is_estimated(event));
         Self {
             profile,
             version: profile.pmu(),

@@ -6,14 +6,9 @@ use crate::{
     isa::{Fact, Facts, Work},
     memory::{LINE, Maintenance, line_of},
 };
-use baremeter_firmware::{
-    platform::{
-        fault::SystemAccess,
-        layout::{PAGE, Span},
-    },
-    protocol::request::El,
-};
+use baremeter_kernels::layout::{PAGE, Span};
 use baremeter_pmu::fields::ID_AA64DFR0_EL1;
+use baremeter_protocol::{fault::SystemAccess, plan::El};
 
 /// CTR_EL0: 64-byte lines, a PIPT L1I, and maintenance needed for new code.
 const CTR: u64 = 0x8444_c004;

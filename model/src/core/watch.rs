@@ -3,7 +3,7 @@
 
 use super::{CoreModel, Places, Retired, events::needs_detail, tally::Item};
 use crate::config::Attribute;
-use baremeter_firmware::protocol::request::El;
+use baremeter_protocol::plan::El;
 
 /// No instruction causes more of any event, even of cycles.
 const MOST_EVENTS_PER_INSTRUCTION: u64 = 1 << 18;

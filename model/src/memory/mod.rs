@@ -8,7 +8,7 @@ mod private;
 mod shared;
 mod tags;
 
-pub use baremeter_firmware::platform::layout::LINE;
+pub use baremeter_kernels::layout::LINE;
 pub use one_set::OneSet;
 pub use outcome::{Effect, Effects, Outcome, Served};
 pub use prefetch::MAX_STREAMS;

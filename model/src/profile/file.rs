@@ -1,10 +1,7 @@
 //! Reads a core file. Only the host does: the plugin is given the finished figures.
 
 use super::Profile;
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, wire::CRC32},
-};
+use baremeter_protocol::{bad, input::BadInput, wire::CRC32};
 use toml::de::{DeTable, DeValue};
 
 macro_rules! built_in {

@@ -8,12 +8,12 @@ use crate::{
     core::{MAX_HISTORY, MAX_L1_TLB, MAX_TABLES},
     memory::{LINE, MAX_STREAMS, MAX_WAYS},
 };
-use baremeter_firmware::{
-    bad,
-    platform::geometry::Cache,
-    protocol::input::{BadInput, Size, number, size},
-};
 use baremeter_pmu::driver::Version;
+use baremeter_protocol::{
+    bad,
+    geometry::Cache,
+    input::{BadInput, Size, number, size},
+};
 use std::ops::RangeInclusive;
 
 const MAX_CACHE: u64 = 16 << 20;

@@ -4,8 +4,8 @@
 mod file;
 mod keys;
 
-use baremeter_firmware::platform::geometry::Cache;
 use baremeter_pmu::{cpu::Midr, driver::Version};
+use baremeter_protocol::geometry::Cache;
 #[cfg(feature = "files")]
 pub use file::built_in_names;
 pub use keys::{Word, cache_shape};

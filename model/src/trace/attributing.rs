@@ -3,7 +3,7 @@
 
 use super::Trace;
 use crate::{attribution::Attribution, config::Attribute, core::Places};
-use baremeter_firmware::measure::label::Label;
+use baremeter_protocol::hypercall::Label;
 
 /// A labelled sample that is being taken.
 pub struct Sample<'a> {

@@ -2,7 +2,7 @@
 
 use super::instruction::{Direction, Hidden, MemoryUse, memory_use};
 use crate::{config::Config, core::Code, isa::Operation, memory::LINE};
-use baremeter_firmware::measure::caveat::Caveat;
+use baremeter_protocol::caveat::Caveats;
 use std::{
     hash::{Hash, Hasher},
     sync::{
@@ -39,8 +39,7 @@ pub struct Segment {
     pub(super) later_lines: u64,
     /// It starts where an exception vector might, or has something that the model leaves out.
     pub(super) needs_checks: bool,
-    /// The `Caveat::bit`s of those things.
-    pub(super) caveats: u64,
+    pub(super) caveats: Caveats,
     pub(super) hidden: Option<Hidden>,
     /// It branches to itself within one line, so going round again changes nothing but the counts.
     pub(super) is_tight_loop: bool,
@@ -76,7 +75,7 @@ impl Segment {
             ending: Ending::Indirect,
             later_lines: 0,
             needs_checks: false,
-            caveats: 0,
+            caveats: Caveats::empty(),
             hidden: None,
             is_tight_loop: false,
             accesses: Vec::new(),
@@ -93,16 +92,14 @@ impl Segment {
         let left_out = uses
             .iter()
             .filter_map(|used| if let MemoryUse::LeftOut(caveat) = used { Some(*caveat) } else { None });
-        let caveats = left_out
-            .chain(hidden.map(|_| Caveat::HiddenAccesses))
-            .fold(0, |bits, caveat| bits | caveat.bit());
+        let caveats = left_out.chain(hidden.map(|_| Caveats::HIDDEN_ACCESSES)).collect::<Caveats>();
         let later_lines = end.wrapping_sub(4) / LINE - start / LINE;
         Self {
             start,
             end,
             ending,
             later_lines,
-            needs_checks: caveats != 0 || start.is_multiple_of(VECTOR_SIZE),
+            needs_checks: !caveats.is_empty() || start.is_multiple_of(VECTOR_SIZE),
             caveats,
             hidden,
             is_tight_loop: ending == Ending::Branch(start) && later_lines == 0,

@@ -1,7 +1,7 @@
 //! What the trace has to tell the user.
 
 use super::instruction::Hidden;
-use baremeter_firmware::measure::caveat::Caveat;
+use baremeter_protocol::caveat::Caveats;
 use std::fmt;
 
 /// Something that makes the counts wrong, or that silicon would not forgive.
@@ -17,7 +17,7 @@ pub enum Finding {
     /// Our own firmware learns of these by asking, and puts them in its log.
     LeftOut {
         pc: u64,
-        caveat: Caveat,
+        caveat: Caveats,
     },
     AArch32,
     UnknownLevel,
@@ -49,7 +49,7 @@ impl fmt::Display for Finding {
                 };
                 write!(f, "this QEMU hides the accesses of {what} (near {pc:#x}), so memory events and cycles would be too low; {cure}")
             }
-            Self::LeftOut { pc, caveat } => write!(f, "near {pc:#x} the guest {}", caveat.note()),
+            Self::LeftOut { pc, caveat } => write!(f, "near {pc:#x} the guest {}", caveat.notes().collect::<Vec<_>>().join("; ")),
             Self::AArch32 => f.write_str("the guest runs AArch32 code, which the model cannot decode, so all counts of that code are wrong"),
             Self::UnknownLevel => f.write_str(
                 "the guest wrote VBAR_EL1 twice with no trap in between, so some events of EL0 may have been counted for EL1",

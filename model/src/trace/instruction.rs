@@ -4,7 +4,7 @@
 //! a store-exclusive a read and a write. So the direction comes from the instruction. An encoding
 //! that we do not know is never guessed at.
 
-use baremeter_firmware::measure::caveat::{Caveat, reads_clock};
+use baremeter_protocol::caveat::{Caveats, reads_clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -43,7 +43,7 @@ pub enum MemoryUse {
     /// An SVE gather load, whose addresses we read from the registers too.
     Gather,
     /// The counts are still worth having.
-    LeftOut(Caveat),
+    LeftOut(Caveats),
     /// They are not.
     Hidden(Hidden),
 }
@@ -53,8 +53,8 @@ const fn pieces(direction: Direction) -> MemoryUse {
 }
 
 const ATOMIC: MemoryUse = MemoryUse::Pieces { direction: Direction::Both, is_exclusive: true };
-const PREFETCH: MemoryUse = MemoryUse::LeftOut(Caveat::Prefetch);
-const UNKNOWN: MemoryUse = MemoryUse::LeftOut(Caveat::HiddenAccesses);
+const PREFETCH: MemoryUse = MemoryUse::LeftOut(Caveats::PREFETCH);
+const UNKNOWN: MemoryUse = MemoryUse::LeftOut(Caveats::HIDDEN_ACCESSES);
 
 /// `has_api_2` says that this QEMU shows the registers, and the accesses of SVE instructions.
 pub fn memory_use(op: u32, has_api_2: bool) -> MemoryUse {
@@ -67,10 +67,10 @@ pub fn memory_use(op: u32, has_api_2: bool) -> MemoryUse {
         _ if is(0x9e00_0000, 0x8400_0000) => sve(op, has_api_2),
         // SME's loads and stores, which no modelled core has.
         _ if is(0xfe80_0000, 0xa000_0000) || is(0xfe00_0000, 0xe000_0000) => UNKNOWN,
-        _ if is(0xfff8_fe00, 0xd508_7800) => MemoryUse::LeftOut(Caveat::AddressTranslation),
-        _ if reads_clock(op) => MemoryUse::LeftOut(Caveat::Clock),
+        _ if is(0xfff8_fe00, 0xd508_7800) => MemoryUse::LeftOut(Caveats::ADDRESS_TRANSLATION),
+        _ if reads_clock(op) => MemoryUse::LeftOut(Caveats::CLOCK),
         // DC GVA.
-        _ if is(0xffff_ffe0, 0xd50b_7460) => MemoryUse::LeftOut(Caveat::MemoryTags),
+        _ if is(0xffff_ffe0, 0xd50b_7460) => MemoryUse::LeftOut(Caveats::MEMORY_TAGS),
         _ => MemoryUse::None,
     }
 }
@@ -107,7 +107,7 @@ fn load_or_store(op: u32) -> MemoryUse {
         _ if is(0xff20_0000, 0xd920_0000) => match (opc, op >> 10 & 3) {
             (0, 0) => MemoryUse::Hidden(Hidden::BlockOperation), // STZGM
             (1 | 3, 1..) => pieces(Store),                       // STZG and STZ2G, which zero the data too
-            _ => MemoryUse::LeftOut(Caveat::MemoryTags),
+            _ => MemoryUse::LeftOut(Caveats::MEMORY_TAGS),
         },
         _ if is(0xbf20_0000, 0x1920_0000) => ATOMIC, // Of 128 bits, read-check-write, or unprivileged
         _ if !is(0x3800_0000, 0x3800_0000) => UNKNOWN,
@@ -168,7 +168,7 @@ mod tests {
             _ if starts(&["prf", "rprf"]) => PREFETCH,
             _ if starts(&["ldff", "ldnf"]) => MemoryUse::Hidden(Hidden::FirstFault),
             _ if starts(&["cpy", "set", "stzgm"]) => MemoryUse::Hidden(Hidden::BlockOperation),
-            "stg" | "st2g" | "stgm" | "ldg" | "ldgm" => MemoryUse::LeftOut(Caveat::MemoryTags),
+            "stg" | "st2g" | "stgm" | "ldg" | "ldgm" => MemoryUse::LeftOut(Caveats::MEMORY_TAGS),
             _ if starts(&["gcs"]) => UNKNOWN,
             _ if starts(&["cas", "swp", "rcw"]) => ATOMIC,
             _ if operation.is_some_and(|rest| operations.iter().any(|known| rest.starts_with(known))) => {

@@ -9,12 +9,12 @@ mod attributing;
 mod block;
 mod finding;
 mod gather;
+mod harness;
 mod instruction;
 mod overflow;
 mod prefetch;
 pub mod qemu;
 mod reservation;
-mod shortcuts;
 mod together;
 mod traps;
 mod turns;
@@ -28,8 +28,9 @@ use crate::{
     memory::{LINE, Ram, SharedSide},
 };
 use attributing::Sample;
-use baremeter_firmware::{measure::caveat::Caveat, platform::layout::PAGE, protocol::request::El};
+use baremeter_kernels::layout::PAGE;
 use baremeter_monitor::MAX_CORES;
+use baremeter_protocol::{caveat::Caveats, plan::El};
 use block::VECTOR_SIZE;
 pub use block::{Access, Ending, Hooks, Segment, Signal, decode_block, signal};
 pub use finding::Finding;
@@ -112,9 +113,9 @@ pub struct Trace<'a> {
     /// There has been an ERET since the core was last known to be at EL1.
     may_be_at_el0: bool,
     undecided: Option<Box<Undecided>>,
-    /// The `Caveat::bit`s since the guest last asked for them, and those that have been reported.
-    caveats: u64,
-    reported_caveats: u64,
+    /// The caveats since the guest last asked for them, and those that have been reported.
+    caveats: Caveats,
+    reported_caveats: Caveats,
 }
 
 impl<'a> Trace<'a> {
@@ -136,8 +137,8 @@ impl<'a> Trace<'a> {
             vectors: None,
             may_be_at_el0: false,
             undecided: None,
-            caveats: 0,
-            reported_caveats: 0,
+            caveats: Caveats::empty(),
+            reported_caveats: Caveats::empty(),
         }
     }
 
@@ -160,7 +161,7 @@ impl<'a> Trace<'a> {
     /// Whether the way from the last segment to this one may have been more than a plain branch.
     #[inline(always)]
     fn may_be_unusual(&self, segment: &Segment) -> bool {
-        (segment.needs_checks && (segment.caveats != 0 || !self.may_lead_to(segment.start)))
+        (segment.needs_checks && (!segment.caveats.is_empty() || !self.may_lead_to(segment.start)))
             | matches!(self.segment.ending, Ending::Eret | Ending::SetsVectors)
     }
 
@@ -285,8 +286,8 @@ impl<'a> Trace<'a> {
     fn note_what_is_left_out(&mut self, segment: &Segment) {
         self.caveats |= segment.caveats;
         // Any operating system reads the timer, and that leaves nothing out.
-        let new = segment.caveats & !self.reported_caveats & !Caveat::Clock.bit();
-        if (new != 0 || segment.hidden.is_some())
+        let new = segment.caveats & !self.reported_caveats & !Caveats::CLOCK;
+        if (!new.is_empty() || segment.hidden.is_some())
             && self.core.pmu.is_running()
             && self.core.pmu.watches_data()
         {
@@ -295,8 +296,9 @@ impl<'a> Trace<'a> {
                 Some(kind) => self.machine.emulator.report(Finding::HiddenAccesses { pc, kind }),
                 None => {
                     self.reported_caveats |= new;
-                    Caveat::among(new)
-                        .for_each(|caveat| self.machine.emulator.report(Finding::LeftOut { pc, caveat }));
+                    for caveat in new {
+                        self.machine.emulator.report(Finding::LeftOut { pc, caveat });
+                    }
                 }
             }
         }

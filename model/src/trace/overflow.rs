@@ -4,7 +4,7 @@
 //! then this looks ahead, and raises the line through the emulator. At the next trap the monitor takes it over.
 
 use super::Trace;
-use baremeter_firmware::protocol::request::El;
+use baremeter_protocol::plan::El;
 
 #[derive(Default)]
 pub struct Overflow {

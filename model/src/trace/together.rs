@@ -4,10 +4,7 @@
 //! cuts its blocks, so the cores interleave alike on every version of it.
 
 use super::{Trace, turns::Release};
-use baremeter_firmware::measure::{
-    caveat::Caveat,
-    meeting::{MeetingCall, Pace},
-};
+use baremeter_protocol::{caveat::Caveats, hypercall::Pace};
 
 /// While no line passes between the cores, a turn may run ahead by one part in this many of that time,
 /// up to so many cycles. Cores that share nothing then seldom wait for each other.
@@ -28,41 +25,48 @@ impl Trace<'_> {
         self.membership.turn_ends.is_some()
     }
 
-    /// Returns the call's result, or `None` if the guest is to make it again.
-    pub(super) fn answer_meeting_call(&mut self, call: MeetingCall) -> Option<u64> {
-        let (turns, transfers) = (&self.machine.turns, &self.machine.transfers);
+    pub(super) fn begin_group(&mut self) -> u64 {
         self.membership.turn_ends = None;
-        let release = match call {
-            MeetingCall::Meet { rank, ranks, pace } => {
-                let arrive = || turns.arrive(rank.into(), ranks.into(), pace, || transfers.forget());
-                self.membership.rank = rank.into();
-                if ranks > 1 && self.machine.config.profile.has_shared_l2 {
-                    self.caveats |= Caveat::SharedL2.bit();
-                }
-                let release =
-                    turns.leave(rank.into(), *self.membership.meeting.get_or_insert_with(arrive))?;
-                if pace == Pace::InStep { release } else { Release::Free }
-            }
-            MeetingCall::Begin => {
-                turns.begin();
-                // Only then does QEMU call us before each access.
-                if !self.machine.config.strict {
-                    turns.give_up();
-                }
-                Release::Free
-            }
-            MeetingCall::CallOff => {
-                turns.call_off();
-                Release::Free
-            }
-        };
+        self.machine.turns.begin();
+        // QEMU calls us before each access only for our own firmware, and turns cannot be taken without that.
+        if !self.machine.config.strict {
+            self.machine.turns.give_up();
+        }
+        self.go_on(Release::Free)
+    }
+
+    pub(super) fn abort_group(&mut self) -> u64 {
+        self.membership.turn_ends = None;
+        self.machine.turns.call_off();
+        self.go_on(Release::Free)
+    }
+
+    /// Returns the call's result, or `None` if the guest is to make it again.
+    pub(super) fn wait_at_barrier(&mut self, rank: u8, ranks: u8, pace: Pace) -> Option<u64> {
+        let machine = self.machine;
+        self.membership.turn_ends = None;
+        self.membership.rank = rank.into();
+        if ranks > 1 && machine.config.profile.has_shared_l2 {
+            self.caveats |= Caveats::SHARED_L2;
+        }
+        let arrive = || machine.turns.arrive(rank.into(), ranks.into(), pace, || machine.transfers.forget());
+        let release =
+            machine.turns.leave(rank.into(), *self.membership.meeting.get_or_insert_with(arrive))?;
+        Some(self.go_on(if pace == Pace::InStep { release } else { Release::Free }))
+    }
+
+    /// Returns 1 if the group has been aborted, and otherwise 0.
+    fn go_on(&mut self, release: Release) -> u64 {
+        let turns = &self.machine.turns;
         self.membership.meeting = None;
-        self.caveats |= if turns.has_given_up() { Caveat::OutOfStep.bit() } else { 0 };
+        if turns.has_given_up() {
+            self.caveats |= Caveats::OUT_OF_STEP;
+        }
         if let Release::Turn { .. } = release {
-            self.core.start_in_step(transfers);
+            self.core.start_in_step(&self.machine.transfers);
         }
         self.begin_turn(release);
-        Some(turns.is_called_off().into())
+        turns.is_called_off().into()
     }
 
     fn begin_turn(&mut self, release: Release) {

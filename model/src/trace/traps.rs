@@ -3,12 +3,12 @@
 
 use super::{Finding, Trace};
 use crate::core::{Refusal, is_broadcast_tlbi};
-use baremeter_firmware::{
-    measure::{caveat::TAKE_CAVEATS, label::Label, meeting::MeetingCall},
-    platform::fault::SystemAccess,
-    protocol::request::El,
-};
 use baremeter_monitor::{Action, Mailbox, Question, class};
+use baremeter_protocol::{
+    fault::SystemAccess,
+    hypercall::{CallRegisters, Hypercall},
+    plan::El,
+};
 
 /// The syndrome of an undefined instruction.
 const UNDEFINED: u64 = 1 << 25;
@@ -50,21 +50,9 @@ impl Trace<'_> {
                 mailbox.value = self.core.execute(access, mailbox.value, el).map_err(refused)?;
                 return Ok(if access.is_read { Action::Return } else { Action::Perform });
             }
-            (None, class::HVC) if mailbox.value == TAKE_CAVEATS => {
-                mailbox.value = std::mem::take(&mut self.caveats);
-                Action::Return
-            }
-            (None, class::HVC) if let Some(call) = MeetingCall::decode(mailbox.value) => {
-                let Some(result) = self.answer_meeting_call(call) else { return Ok(Action::Retry) };
-                mailbox.value = result;
-                Action::Return
-            }
-            (None, class::HVC) if let Some(label) = Label::decode(mailbox.value) => {
-                self.label_sample(label);
-                Action::Return
-            }
-            (None, class::HVC) if self.take_shortcut(mailbox.value, mailbox.arguments) => {
-                mailbox.value = 0;
+            (None, class::HVC) if let Some(call) = hypercall_in(mailbox) => {
+                let Some(answer) = self.answer(call) else { return Ok(Action::Retry) };
+                mailbox.value = answer;
                 Action::Return
             }
             (None, class::WAIT | class::HVC | class::SMC) => Action::Perform,
@@ -73,4 +61,8 @@ impl Trace<'_> {
         self.core.retire_one(el);
         Ok(action)
     }
+}
+
+fn hypercall_in(mailbox: &Mailbox) -> Option<Hypercall> {
+    Hypercall::decode(CallRegisters { x0: mailbox.value, x5_to_x7: mailbox.arguments })
 }

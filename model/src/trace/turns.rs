@@ -3,7 +3,8 @@
 //! QEMU gives each core a thread, and the host would decide how their accesses interleave. Here the
 //! others sleep in a callback, so the order follows from the clocks alone, and is the same on every run.
 
-use baremeter_firmware::measure::meeting::{MAX_RANKS, Pace};
+use baremeter_kernels::layout::MAX_RANKS;
+use baremeter_protocol::hypercall::Pace;
 use std::{
     hint,
     sync::{

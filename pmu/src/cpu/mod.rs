@@ -67,12 +67,12 @@ impl KnownCpu {
     }
 
     /// Every event that it implements, in order of number.
-    #[doc(hidden)]
     pub fn events(&self) -> impl Iterator<Item = Event> + use<> {
         self.events.iter().flat_map(|&(first, last)| first..=last).map(Event)
     }
 
-    pub(crate) fn own_events(&self) -> impl Iterator<Item = (Event, &'static str)> + Clone + use<> {
+    /// Those that are not common events, with their names.
+    pub fn own_events(&self) -> impl Iterator<Item = (Event, &'static str)> + Clone + use<> {
         self.names.iter().map(|&(number, name)| (Event(number), name))
     }
 }

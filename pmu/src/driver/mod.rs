@@ -104,7 +104,6 @@ impl<R: Registers> Pmu<R> {
     }
 
     /// Stops and zeroes every counter, and leaves it set to count what it did.
-    #[doc(hidden)]
     pub fn rewind(&mut self) {
         let zero = PMCR_EL0::E::CLEAR + PMCR_EL0::P::SET + PMCR_EL0::C::SET;
         self.registers.write(Register::Control, zero.modify(self.running_control()));

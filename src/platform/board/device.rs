@@ -1,7 +1,7 @@
 //! A node of the device tree together with the buses above it, which its addresses pass through.
 
-use super::fdt::{Fdt, Node};
 use alloc::{vec, vec::Vec};
+use baremeter_protocol::fdt::{Fdt, Node};
 
 /// The nodes from the root down to the device.
 #[derive(Clone)]

@@ -1,10 +1,7 @@
 //! The console's interrupt, through which Ctrl-C reaches a core that is inside a kernel.
 
-use super::{
-    Uart, UartKind,
-    device::Device,
-    fdt::{self, Fdt},
-};
+use super::{Uart, UartKind, device::Device};
+use baremeter_protocol::fdt::{self, Fdt};
 
 /// The first shared interrupt, and the first number that is none.
 const FIRST_SPI: u64 = 32;

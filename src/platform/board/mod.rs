@@ -2,23 +2,21 @@
 //! Touches no hardware, and gives an error, never a panic, for any tree.
 
 mod device;
-pub mod fdt;
-#[doc(hidden)]
 pub mod interrupt;
 pub mod options;
 mod uart;
 
-use crate::measure::support::Announcement;
 use alloc::{string::String, vec::Vec};
-use baremeter_pmu::event::Event;
+use baremeter_protocol::{
+    fdt::{Fdt, Node},
+    model::ModelInfo,
+    placement::MAX_CORES,
+};
 use core::ops::Range;
 use device::Device;
-use fdt::{Fdt, Node};
 pub use options::Options;
 pub use uart::*;
 
-/// The most cores that the firmware has stacks for.
-pub const MAX_CORES: usize = 48;
 /// The affinity fields of MPIDR_EL1. Together they name a core; Aff0 alone does not.
 pub const AFFINITY: u64 = 0xff_00ff_ffff;
 
@@ -76,7 +74,7 @@ pub struct Board {
     /// In the tree's order, which gives each core its number.
     pub cpus: Vec<Cpu>,
     pub psci: Option<Conduit>,
-    pub model: Option<Announcement>,
+    pub model: Option<ModelInfo>,
     /// It is one of Arm's simulators, which can count cache events without being silicon.
     pub simulator: bool,
 }
@@ -87,14 +85,12 @@ pub fn console(fdt: Fdt, options: &Options) -> Result<Uart, Error> {
 }
 
 /// Where the boot loader has put an initrd.
-#[doc(hidden)]
 pub fn initrd(fdt: Fdt) -> Option<Range<u64>> {
     let chosen = fdt.root().child("chosen")?;
     Some(chosen.number("linux,initrd-start")?..chosen.number("linux,initrd-end")?)
 }
 
 /// The addresses of the i.MX watchdogs, one of which U-Boot may have started.
-#[doc(hidden)]
 pub fn watchdogs(fdt: Fdt) -> Vec<u64> {
     let found = Device::all(fdt, |node| node.texts("compatible").any(|name| name == "fsl,imx21-wdt"));
     found.iter().filter_map(|device| device.address(0).ok()).collect()
@@ -103,7 +99,6 @@ pub fn watchdogs(fdt: Fdt) -> Vec<u64> {
 impl Board {
     pub fn new(fdt: Fdt) -> Result<Self, Error> {
         let root = fdt.root();
-        let chosen = root.child("chosen");
         let memory = root.children().filter(|node| node.text("device_type") == Some("memory"));
         let carve_outs =
             root.child("reserved-memory").into_iter().flat_map(|parent| ranges(parent.children(), parent));
@@ -124,7 +119,7 @@ impl Board {
                 Some("smc") => Some(Conduit::Smc),
                 _ => None,
             },
-            model: chosen.and_then(announcement),
+            model: ModelInfo::read(fdt),
             simulator: ["arm,fvp", "arm,foundation", "arm,rtsm"].into_iter().any(is_a),
         })
     }
@@ -150,14 +145,4 @@ fn cpus(parent: Node) -> Vec<Cpu> {
         Some(Cpu { mpidr: node.reg(parent).next()?.start & AFFINITY, start })
     };
     parent.children().filter(usable).filter_map(cpu).collect()
-}
-
-fn announcement(chosen: Node) -> Option<Announcement> {
-    let events = |name| {
-        Some(chosen.property(name)?.chunks_exact(4).map(|cell| Event(fdt::cells(cell) as u16)).collect())
-    };
-    Some(Announcement {
-        counted: events(Announcement::COUNTED)?,
-        estimated: events(Announcement::ESTIMATED)?,
-    })
 }

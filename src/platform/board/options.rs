@@ -1,8 +1,8 @@
 //! The boot arguments that are ours. The rest belong to Linux, whose card this may be.
 
-use super::{Uart, fdt::Fdt};
-use crate::protocol::input::BadInput;
+use super::Uart;
 use alloc::vec::Vec;
+use baremeter_protocol::{fdt::Fdt, input::BadInput};
 
 /// Keeps the firmware from running the suite at boot.
 pub const NO_AUTORUN: &str = "baremeter.noautorun";

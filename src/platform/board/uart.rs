@@ -1,25 +1,30 @@
 //! Finds the console, and says where each kind of UART keeps its data and status.
 
-use super::{
-    Error,
-    device::Device,
-    fdt::{Fdt, Node},
-};
-use crate::protocol::input::{BadInput, number};
+use super::{Error, device::Device};
 use alloc::string::String;
+use baremeter_protocol::{
+    fdt::{Fdt, Node},
+    input::{BadInput, number, unknown_word},
+};
 use core::str::FromStr;
+use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
-words! {
-    /// A family of UARTs, by its name in `baremeter.console=`.
-    UartKind, "a UART" {
-        Pl011 = "pl011",
-        /// A 16550 with byte registers.
-        Ns16550 = "16550",
-        /// A 16550 with 32-bit registers: DesignWare, and the Raspberry Pi's mini UART.
-        Ns16550Wide = "16550-32",
-        Cadence = "cadence",
-        Imx = "imx",
-    }
+/// A family of UARTs, by its name in `baremeter.console=`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, IntoStaticStr, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, const_into_str)]
+#[strum(parse_err_ty = BadInput, parse_err_fn = unknown_word::<Self>)]
+pub enum UartKind {
+    Pl011,
+    /// A 16550 with byte registers.
+    #[strum(serialize = "16550")]
+    Ns16550,
+    /// A 16550 with 32-bit registers: DesignWare, and the Raspberry Pi's mini UART.
+    #[strum(serialize = "16550-32")]
+    Ns16550Wide,
+    Cadence,
+    Imx,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +152,6 @@ fn stdout_device(fdt: Fdt<'_>) -> (&str, Result<Device<'_>, &'static str>) {
 
 /// What the tree's console is compatible with, if we have no driver for it. Boot loaders enable
 /// and choose consoles, so nothing else about a tree on a card is sure to be a fault.
-#[doc(hidden)]
 pub fn unknown_console(fdt: Fdt) -> Option<String> {
     let node = stdout_device(fdt).1.ok()?.node();
     node.text("compatible").filter(|_| UartKind::of(node).is_none()).map(String::from)

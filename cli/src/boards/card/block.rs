@@ -5,10 +5,7 @@
 //! lines are ours. Every other line in the block is the user's, and is kept.
 
 use super::IMAGE;
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, wire::CRC32},
-};
+use baremeter_protocol::{bad, input::BadInput, wire::CRC32};
 use memchr::memmem;
 use std::path::Path;
 

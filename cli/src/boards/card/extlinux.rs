@@ -2,7 +2,7 @@
 
 use super::{IMAGE, folder::Folder};
 use crate::boards::{Board, tree::Tree};
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::path::{Path, PathBuf};
 
 /// U-Boot's own limit on nested includes; here it limits their number.

@@ -4,7 +4,7 @@ use crate::{
     files::{self, Replacement},
     process,
 };
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::{
     fs, io,
     os::unix::fs::{FileExt, MetadataExt},

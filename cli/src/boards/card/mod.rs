@@ -11,10 +11,7 @@ pub mod standard_boot;
 
 use super::{Board, Loader};
 use crate::files;
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, wire::BANNER},
-};
+use baremeter_protocol::{bad, input::BadInput, wire::BANNER};
 use block::{Block, Made, Parts};
 use folder::{Folder, read_if_there};
 use memchr::memmem;

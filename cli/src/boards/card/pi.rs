@@ -3,7 +3,7 @@
 
 use super::{IMAGE, folder::Folder};
 use crate::boards::{Board, tree::Tree};
-use baremeter_firmware::{bad, protocol::input::BadInput};
+use baremeter_protocol::{bad, input::BadInput};
 use std::{collections::BTreeMap, path::Path};
 
 const MAX_INCLUDES: usize = 32;

@@ -4,10 +4,7 @@
 //! and that before `boot.scr`.
 
 use super::folder::{Folder, read_if_there};
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, wire::CRC32},
-};
+use baremeter_protocol::{bad, input::BadInput, wire::CRC32};
 use std::{collections::BTreeMap, path::Path};
 
 pub const SCRIPT: &str = "boot.scr.uimg";

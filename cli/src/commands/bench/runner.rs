@@ -11,12 +11,9 @@ use crate::{
     },
 };
 use anyhow::Result;
-use baremeter_firmware::protocol::{
-    command::Command,
-    order::Order,
-    request::{Program, Request},
-};
 use baremeter_model::{config::Config, profile::Profile, trace::qemu::executor};
+use baremeter_protocol::placement::Given;
+use baremeter_protocol::{command::Command, plan::Plan, program::Program};
 use std::{
     fs,
     path::Path,
@@ -93,9 +90,10 @@ impl<'a> Runner<'a> {
             copies: 1,
         };
         let mut time = |work| -> Result<f64> {
-            let (mut request, started) = (Request::new(program.clone()), Instant::now());
-            request.set_parameter("x1", work)?;
-            self.session.order(Order::Exec(request.into()))?;
+            let mut plan = Plan::new(program.clone());
+            plan.set_parameter("x1", Given::Number(work))?;
+            let started = Instant::now();
+            self.session.order(Command::Exec(Box::new(plan)))?;
             Ok(started.elapsed().as_secs_f64())
         };
         let overhead = best_of_two(|| time(1))?;

@@ -1,9 +1,9 @@
 //! `--fail-on`: a one-sided limit on an event's change, or on its value.
 
 use crate::{expect::Subject, log::Measurement};
-use baremeter_firmware::{
+use baremeter_protocol::{
     bad,
-    protocol::input::{BadInput, size},
+    input::{BadInput, size},
 };
 use std::{cmp::Ordering, str::FromStr};
 

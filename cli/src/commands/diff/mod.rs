@@ -9,13 +9,11 @@ use crate::{
     expect::Subject,
     files,
     log::{Log, Measurement},
+    metrics,
     report::{self, Format, table::Table},
 };
 use anyhow::Result;
-use baremeter_firmware::{
-    bad,
-    protocol::{input::BadInput, reading::Reading},
-};
+use baremeter_protocol::{bad, input::BadInput, reading::Reading};
 use limit::Limit;
 use side::Side;
 use std::{
@@ -102,7 +100,9 @@ fn shown(subject: Subject, result: Option<&Measurement>) -> String {
         Subject::Event(event) => result.reading(event).map(|reading| {
             if reading.value().is_some() { reading.to_string() } else { reading.status().to_string() }
         }),
-        Subject::Metric(metric) => metric.of(result).ok().map(|found| report::ratio(found.value)),
+        Subject::Metric(metric) => {
+            metrics::value(metric, result).ok().map(|found| report::ratio(found.value))
+        }
     });
     text.unwrap_or("absent".into())
 }
@@ -161,7 +161,7 @@ impl Options {
         if let [[Some(before), Some(after)]] = targets
             && before.source != after.source
         {
-            rows.push(whole("source", before.source.word(), after.source.word(), ""));
+            rows.push(whole("source", before.source.into_str(), after.source.into_str(), ""));
         }
         for Pair { title, before, after } in pairs {
             let Some(after) = after else {
@@ -228,7 +228,7 @@ pub fn run(options: &Options) -> Result<Outcome> {
         );
     }
     let same = rows.is_empty().then(|| {
-        let sources: Vec<&str> = sources.iter().map(|source| source.word()).collect();
+        let sources: Vec<&str> = sources.iter().map(|source| source.into_str()).collect();
         format!("No difference in {} results (source: {}).", pairs.len(), sources.join(", "))
     });
     let verdict = is_gate.then(|| {

@@ -4,7 +4,7 @@ use crate::{
     arguments::Argument,
     log::{Log, Measurement},
 };
-use baremeter_firmware::{measure::support::Source, protocol::wire::Core};
+use baremeter_protocol::{reading::Source, wire::Core};
 use serde_json::{Value as Json, json};
 use std::{collections::HashSet, fmt};
 
@@ -124,7 +124,7 @@ pub fn result_differences<'a>(pairs: impl Iterator<Item = [&'a Measurement; 2]>)
             remark(format!("the copies of {kernel}"), copies.map(|copies| Some(copies.to_string())));
         }
         // What a snippet leaves in x0 is no answer.
-        if let ([Some(before), Some(after)], [1, 1]) = (results.map(|result| result.calls.returned), copies)
+        if let ([Some(before), Some(after)], [1, 1]) = (results.map(|result| result.heading.returned), copies)
             && before != after
             && seen.insert(("returned", kernel))
         {

@@ -47,7 +47,7 @@ impl Side {
         let mut targets: Vec<Vec<Log>> = Vec::new();
         for run in runs {
             let complete = run.map_err(|damage| anyhow!("{damage}")).and_then(|run| match &run.failure {
-                Some(failure) => Err(anyhow!("{}", failure.text)),
+                Some(failure) => Err(anyhow!("{failure}")),
                 None => Ok(run),
             });
             match complete {

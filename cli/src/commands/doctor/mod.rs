@@ -7,12 +7,14 @@ use crate::{
     compile, files,
     log::Log,
     process, report,
-    targets::{Needs, Session, TargetOptions, kvm},
+    targets::{MachineSpec, Session, TargetOptions, kvm},
 };
 use anyhow::{Context, Result, anyhow};
-use baremeter_firmware::{
-    measure::support::{INTERRUPT_CHECK, Source},
-    protocol::{self, wire::Verdict},
+use baremeter_protocol::command;
+use baremeter_protocol::{
+    self,
+    reading::Source,
+    wire::{INTERRUPT_CHECK, Verdict},
 };
 use baremeter_setup::{
     install, output,
@@ -63,7 +65,7 @@ fn cores(log: &Log) -> String {
         );
         text += &format!("  PMU{}, {} event counters of {width} bits\n", core.pmu, core.counters);
         let checks = log.checks.iter().filter(|check| check.core == core.number);
-        text.extend(checks.map(|check| line(&check.name, check.verdict.word(), &check.detail)));
+        text.extend(checks.map(|check| line(&check.name, check.verdict.into_str(), &check.detail)));
     }
     text.extend(log.offline.iter().map(|(core, why)| format!("\ncore {core}: offline ({why})\n")));
     text
@@ -111,8 +113,8 @@ fn each_kind(target: &TargetOptions) -> Result<Vec<TargetOptions>> {
 
 /// Prints each core's checks. With a page, it adds to that, and saves the UART log at the path.
 fn check_target(target: &TargetOptions, page: Option<(&mut Page, &Path)>) -> Result<()> {
-    let mut session = Session::open(target, Needs::cores(1), page.as_ref().map(|page| page.1))?;
-    let log = session.record(|session| Ok(session.order(protocol::command::Command::Doctor).map(drop)?))?;
+    let mut session = Session::open(target, MachineSpec::cores(1), page.as_ref().map(|page| page.1))?;
+    let log = session.record(|session| Ok(session.order(command::Command::Doctor).map(drop)?))?;
     files::print(cores(&log))?;
     if let Some((page, _)) = page {
         page.add(&mut session, target, &log)?;

@@ -7,12 +7,16 @@ use crate::{
     expect::{Expectations, Finding},
     log::{Log, Measurement},
     report::{self, Format, table::Table},
-    targets::{ModelOptions, Needs, Session, TargetOptions},
+    targets::{MachineSpec, ModelOptions, Session, TargetOptions},
 };
 use anyhow::Result;
-use baremeter_firmware::protocol::{plan::Plan, request::CacheState, wire::Core};
 use baremeter_model::profile::Profile;
-use baremeter_pmu::event::{EventKey, INST_RETIRED};
+use baremeter_pmu::event::INST_RETIRED;
+use baremeter_protocol::{
+    event::EventKey,
+    plan::{CacheState, Plan},
+    wire::Core,
+};
 use std::path::Path;
 
 const SUITE: &str = include_str!("../../../../tests/silicon-l1d.toml");
@@ -49,7 +53,7 @@ fn run_on_model(target: &TargetOptions, core: &Core) -> Result<Log> {
     let shape = |level: usize| core.caches.get(level).and_then(|cache| ModelOptions::shape_like(*cache));
     let with_its_caches = ModelOptions { l1d: shape(0), l2: shape(1), l3: shape(2), ..as_built_in.clone() };
     let model = if with_its_caches.config().is_ok() { with_its_caches } else { as_built_in };
-    run_kernels(&mut Session::open(&target.on_model(model), Needs::cores(1), None)?, 0)
+    run_kernels(&mut Session::open(&target.on_model(model), MachineSpec::cores(1), None)?, 0)
 }
 
 fn value(result: Option<&Measurement>, event: EventKey) -> String {
@@ -127,7 +131,7 @@ impl Page {
             ),
             Err(why) => format!("The model was not run: {why:#}"),
         };
-        let failure = log.failure.iter().map(|failure| format!("A kernel failed: {}", failure.text));
+        let failure = log.failure.iter().map(|failure| format!("A kernel failed: {failure}"));
         self.missed += failure.len();
         let below: Vec<String> = report::notes(log).into_iter().chain(failure).collect();
         self.sections +=

@@ -8,21 +8,12 @@ use crate::{
     files,
     probe::{self, Meter},
     report::{self, Format},
-    targets::{Needs, Session, TargetOptions},
+    targets::{MachineSpec, Session, TargetOptions},
 };
 use anyhow::{Result, bail};
-use baremeter_firmware::{
-    bad,
-    measure::support::Source,
-    protocol::{
-        order::Order,
-        placement::CoreList,
-        plan::Plan,
-        request::{Cores, Request},
-        ring::Ring,
-    },
-};
+use baremeter_kernels::ring::Ring;
 use baremeter_pmu::event::Event;
+use baremeter_protocol::{bad, command::Command, placement::Cores, plan::Plan, reading::Source};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
 
@@ -54,24 +45,23 @@ struct OnTarget<'a> {
 
 impl Meter for OnTarget<'_> {
     fn rates(&mut self, ring: &Ring, warmups: u16, events: &[Event]) -> Result<Vec<Option<f64>>> {
-        let mut plan = Plan::of_ring(ring.clone());
-        plan.warmup = warmups;
-        plan.request = Request {
-            events: events.into(),
-            cores: Cores::One(self.core),
+        let plan = Plan {
+            warmup: warmups,
+            events: events.iter().map(|&event| event.into()).collect(),
+            cores: Cores::These(vec![self.core]),
             repeat: Some(self.repeat),
-            ..plan.request
+            ..Plan::of_ring(ring)?
         };
-        let log = self.session.record(|session| Ok(session.order(Order::Run(plan)).map(drop)?))?;
+        let log =
+            self.session.record(|session| Ok(session.order(Command::Run(Box::new(plan))).map(drop)?))?;
         self.progress.inc(1);
         match (&log.results[..], &log.failure) {
             ([result], None) => Ok(events
                 .iter()
                 .map(|&event| Some(result.count(event).ok()? / ring.steps() as f64))
                 .collect()),
-            (_, failure) => {
-                bail!("{}", failure.as_ref().map_or("a ring gave no result", |failure| &failure.text))
-            }
+            (_, Some(failure)) => bail!("{failure}"),
+            (_, None) => bail!("a ring gave no result"),
         }
     }
 
@@ -82,11 +72,7 @@ impl Meter for OnTarget<'_> {
 
 pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()> {
     if let Some(file) = write {
-        if core
-            .chosen
-            .as_ref()
-            .is_some_and(|chosen| !matches!(chosen, CoreList::These(one) if one.len() == 1))
-        {
+        if core.chosen.as_ref().is_some_and(|chosen| !matches!(chosen, Cores::These(one) if one.len() == 1)) {
             return Err(bad!("--write describes one core; choose it with --core N").into());
         }
         show::check_may_replace(file)?;
@@ -98,7 +84,7 @@ pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()>
     )?;
     // A second core, for the latency between them.
     let mut session =
-        Session::open(target, Needs::cores(core.cores_for_qemu().unwrap_or(2)), log.as_deref())?;
+        Session::open(target, MachineSpec::cores(core.cores_for_qemu().unwrap_or(2)), log.as_deref())?;
     let head = session.record(|_| Ok(()))?;
     if head.source == Source::Qemu {
         bail!(

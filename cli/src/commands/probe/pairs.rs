@@ -5,17 +5,9 @@ use crate::{
     targets::Session,
 };
 use anyhow::Result;
-use baremeter_firmware::{
-    kernels::PINGPONG,
-    measure::support::Source,
-    protocol::{
-        order::Order,
-        placement::CoreList,
-        plan::Plan,
-        request::{Program, Request},
-    },
-};
+use baremeter_kernels::pingpong::KERNEL as PINGPONG;
 use baremeter_pmu::event::CPU_CYCLES;
+use baremeter_protocol::{command::Command, placement::Cores, plan::Plan, program::Program, reading::Source};
 use serde_json::{Value as Json, json};
 
 pub struct Pair {
@@ -36,14 +28,17 @@ pub fn among(chosen: &[usize], online: &[usize]) -> Vec<[usize; 2]> {
 }
 
 pub fn measure(session: &mut Session, cores: [usize; 2], repeat: u16) -> Result<Pair> {
-    let request = Request::new(Program::BuiltIn(PINGPONG));
-    let mut plan = Plan::from(Request { events: vec![CPU_CYCLES], repeat: Some(repeat), ..request });
-    plan.set_cores(CoreList::These(cores.into()));
-    plan.is_together = true;
-    let log = session.record(|session| Ok(session.order(Order::Run(plan)).map(drop)?))?;
+    let plan = Plan {
+        events: vec![CPU_CYCLES.into()],
+        repeat: Some(repeat),
+        cores: Cores::These(cores.into()),
+        is_together: true,
+        ..Plan::new(Program::BuiltIn(&PINGPONG))
+    };
+    let log = session.record(|session| Ok(session.order(Command::Run(Box::new(plan))).map(drop)?))?;
     let latency = match (log.results.first(), &log.failure) {
         (Some(first), None) => first.count(CPU_CYCLES).map(|_| log.hand_over(first)),
-        (_, failure) => failure.as_ref().map_or(Ok(None), |failure| Err(failure.text.clone())),
+        (_, failure) => failure.as_ref().map_or(Ok(None), |failure| Err(failure.to_string())),
     };
     let latency = latency.and_then(|cycles| Ok(cycles.ok_or("pingpong gave no result")?.round() as u64));
     Ok(Pair { cores, latency })

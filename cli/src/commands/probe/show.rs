@@ -8,14 +8,12 @@ use crate::{
     report::{self, Format, Style, table::Table},
 };
 use anyhow::Result;
-use baremeter_firmware::{
-    measure::support::Source,
-    protocol::{
-        input::{BadInput, Size},
-        wire::{CRC32, Core},
-    },
-};
 use baremeter_model::profile::{Profile, Word};
+use baremeter_protocol::{
+    input::{BadInput, Size},
+    reading::Source,
+    wire::{CRC32, Core},
+};
 use serde_json::{Value as Json, json};
 use std::{fs, path::Path};
 
@@ -116,7 +114,7 @@ pub fn results(head: &Log, probed: &[(&Core, Probed)], pairs: &[Pair], format: F
             for (core, found) in probed {
                 for Figure { key, probed, claimed } in figures(core, found) {
                     table.push([
-                        json!(head.source.word()),
+                        json!(head.source.into_str()),
                         json!(core.number),
                         json!(core.cpu),
                         json!(key),
@@ -129,7 +127,7 @@ pub fn results(head: &Log, probed: &[(&Core, Probed)], pairs: &[Pair], format: F
             for Pair { cores: [one, other], latency } in pairs {
                 let (cpu, figure) = (&head.core(*one).cpu, format!("core{other}.latency"));
                 table.push([
-                    json!(head.source.word()),
+                    json!(head.source.into_str()),
                     json!(one),
                     json!(cpu),
                     json!(figure),

@@ -19,14 +19,13 @@ use crate::{
     },
 };
 use anyhow::Result;
-use baremeter_firmware::{
+use baremeter_kernels::Kernel;
+use baremeter_protocol::{
     bad,
-    kernels::Kernel,
-    protocol::{
-        input::{BadInput, assignment},
-        placement::Given,
-        request::{CacheState, Program},
-    },
+    input::{BadInput, assignment},
+    placement::Given,
+    plan::CacheState,
+    program::Program,
 };
 use serde_json::{Value as Json, json};
 use std::path::PathBuf;
@@ -57,7 +56,7 @@ impl Options {
         self.kernels
             .iter()
             .filter_map(|word| Kernel::find(word))
-            .filter(move |kernel| kernel.parameter.name == name)
+            .filter(move |kernel| kernel.main_parameter().name == name)
     }
 
     fn swept(&self) -> Result<Vec<Swept>, BadInput> {
@@ -67,7 +66,7 @@ impl Options {
             if swept.iter().any(|earlier| earlier.name == name) {
                 return Err(bad!("{name} is swept twice; join its values with a comma"));
             }
-            let is_size = self.built_ins(&name).any(|kernel| kernel.parameter.is_size());
+            let is_size = self.built_ins(&name).any(|kernel| kernel.main_parameter().is_size());
             let values = match Type::of(&name) {
                 Type::Integer => values(text, if is_size { Step::Times(2) } else { Step::Plus(1) }),
                 floating => floating_values(text, floating),
@@ -97,11 +96,11 @@ impl Options {
 
     fn jobs(&self, swept: &[Swept], expectations: Option<&Expectations>) -> Result<Vec<Job>> {
         let mut jobs = self.measure.jobs(&self.kernels, CacheState::Warm)?;
-        for request in
-            jobs.iter_mut().map(|job| &mut job.plan.request).filter(|_| self.measure.events.is_empty())
-        {
-            if let Program::BuiltIn(Kernel { steps: steps @ [_, ..], .. }) = request.program {
-                request.events = steps.iter().map(|step| step.0).collect();
+        for Job { plan, .. } in &mut jobs {
+            if self.measure.events.is_empty()
+                && let Program::BuiltIn(Kernel { steps: steps @ [_, ..], .. }) = plan.kernel.program
+            {
+                plan.events = steps.iter().map(|step| step.0.into()).collect();
             }
         }
         self.measure.add_expected_events(&mut jobs, expectations)?;

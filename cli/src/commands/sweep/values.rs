@@ -2,9 +2,9 @@
 //! `4K..4M`, `16..4M:x2` or `0..64:+8`.
 
 use crate::arguments::{Type, value};
-use baremeter_firmware::{
+use baremeter_protocol::{
     bad,
-    protocol::input::{BadInput, size, strip_prefix},
+    input::{BadInput, size, strip_prefix},
 };
 
 /// The most values of one parameter, and the most results of a sweep on one core.

@@ -7,7 +7,7 @@ use crate::{
     memory::{LINE, Line, Served},
     profile::Profile,
 };
-use baremeter_firmware::platform::layout::PAGE;
+use baremeter_kernels::layout::PAGE;
 
 /// The recent lines and stores that are remembered. An older one has long arrived.
 const REMEMBERED: usize = 512;

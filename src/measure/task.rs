@@ -1,0 +1,101 @@
+//! One core's share of a measurement: its kernel, its passes and its number of samples.
+
+use super::{
+    outcome::{Outcome, Samples},
+    schedule::{Pass, counters_within, schedule},
+    support::Support,
+};
+use alloc::vec::Vec;
+use baremeter_pmu::driver::Counter;
+use baremeter_protocol::{
+    event::{EventKey, TopDown},
+    input::BadInput,
+    placement::check_together,
+    plan::Plan,
+    reading::Source,
+};
+
+/// Samples on hardware unless the user says; an emulator gives the same every time.
+const HARDWARE_REPEAT: u16 = 11;
+/// The share of the heap that one pass's samples may take.
+const SAMPLE_BYTES: usize = 128 << 10;
+const ALONE_NOTE: &str = "it ran on one core by itself, so no line was shared; use --core 0,1 --together";
+
+pub struct Task {
+    pub plan: Plan,
+    pub passes: Vec<Pass>,
+    pub repeat: u16,
+}
+
+impl Task {
+    /// For one of so many `ranks` that a plan runs on, on a machine whose counts come from `source`.
+    pub fn new(
+        plan: &Plan,
+        rank: usize,
+        ranks: usize,
+        support: &Support,
+        source: Source,
+    ) -> Result<Self, BadInput> {
+        let repeat = plan.repeat.unwrap_or(if source == Source::Hardware { HARDWARE_REPEAT } else { 1 });
+        let at_once = if plan.is_together { ranks } else { 1 };
+        check_together(plan.members().count(), at_once, repeat)?;
+        let plan = plan.for_rank(rank, ranks)?;
+        let passes = passes(&plan, support, repeat, at_once)?;
+        Ok(Self { plan, passes, repeat })
+    }
+
+    /// What the samples mean that a core has taken for it.
+    pub fn outcome(&self, samples: Samples, support: &Support) -> Outcome {
+        let needs_company = self.plan.kernel.program.built_in().is_some_and(|kernel| kernel.needs_company);
+        let lacks_company = needs_company && !samples.has_company;
+        let mut outcome = Outcome::new(&self.plan.events_on(support.midr), samples, support);
+        if lacks_company {
+            outcome.notes.push(ALONE_NOTE.into());
+        }
+        outcome
+    }
+}
+
+/// The passes for the events that this core can count, if so many `cores` take their samples at once.
+fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Result<Vec<Pass>, BadInput> {
+    let numbers = |keys: &[EventKey]| {
+        let mut events = Vec::new();
+        for event in keys
+            .iter()
+            .flat_map(|key| key.expand(support.midr))
+            .filter_map(|key| key.on(support.midr))
+            .filter(|&event| support.has_value(event))
+        {
+            // It may have been asked for both by name and by number.
+            if !events.contains(&event) {
+                events.push(event);
+            }
+        }
+        events
+    };
+    let (events, counters) = (
+        numbers(&plan.events),
+        counters_within(SAMPLE_BYTES / cores, repeat, support.event_counters().len() as u8),
+    );
+    let mut together: Vec<_> = plan.sets.iter().map(|set| numbers(set)).collect();
+    // Top-down's shares add up only if its events come from one call, so they share a pass where they can.
+    let top_down = numbers(&[EventKey::Name(TopDown::GROUP)]);
+    let is_asked = plan.events.contains(&EventKey::Name(TopDown::GROUP));
+    if is_asked
+        && top_down.len() <= usize::from(counters) + 1
+        && !together.concat().iter().any(|event| top_down.contains(event))
+    {
+        together.insert(0, top_down);
+    }
+    let passes = schedule(&events, &together, counters)?;
+    Ok(passes.into_iter().map(|pass| on_usable_counters(pass, support)).collect())
+}
+
+/// The scheduler numbers its counters from 0. This moves each event to the usable counter of that number.
+fn on_usable_counters(mut pass: Pass, support: &Support) -> Pass {
+    let usable = support.event_counters();
+    for (counter, _) in pass.iter_mut().filter(|slot| slot.0 != Counter::CYCLES) {
+        *counter = usable[usize::from(counter.index())];
+    }
+    pass
+}
