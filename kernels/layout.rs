@@ -123,7 +123,9 @@ mod tests {
     #[test]
     fn neighbouring_lines_join_one_span() {
         let mut spans = Vec::new();
-        [8, 4096, 16, 64, 4100].into_iter().for_each(|address| add_line(&mut spans, address));
+        for address in [8, 4096, 16, 64, 4100] {
+            add_line(&mut spans, address);
+        }
         assert_eq!(spans, [Span::covering(0..128), Span::covering(4096..4160)]);
     }
 }

@@ -39,6 +39,8 @@ pub const L1D_EVENTS: &[Event] = &[
 /// since it takes arguments that its type does not show, unless the assembly starts with `[]`.
 macro_rules! code {
     ([$($safety:ident)?] $($assembly:tt)*) => {
+        /// # Safety
+        /// It takes the arguments that its `KERNEL` describes, in the kernels' address space.
         #[cfg(target_os = "none")]
         #[allow(unsafe_code, reason = "only the window calls it, through the kernels' own mapping")]
         #[unsafe(naked)]
@@ -181,8 +183,9 @@ impl Kernel {
 
 /// Property tests draw the same cases on every run and write no files.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+fn seeded(cases: u32) -> proptest::test_runner::Config {
     proptest::test_runner::Config {
+        cases,
         rng_seed: proptest::test_runner::RngSeed::Fixed(0x5eed),
         failure_persistence: None,
         ..Default::default()

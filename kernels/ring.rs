@@ -141,12 +141,15 @@ impl Ring {
             let earlier_visits =
                 |at: usize| self.order[..at].iter().filter(|&&slot| slot == self.order[at]).count();
             let word = |at: usize| index(self.order[at].into()) + earlier_visits(at);
-            return (0..self.order.len())
-                .for_each(|at| region[word(at)] = address(word((at + 1) % self.order.len())));
+            for at in 0..self.order.len() {
+                region[word(at)] = address(word((at + 1) % self.order.len()));
+            }
+            return;
         }
         // Each slot goes in behind a random earlier one of its chunk, so the ring stays in a chunk until it
         // has been all through it, and a small TLB is enough. The seed is fixed so that runs repeat.
-        let (per_chunk, mut random) = ((CHUNK / self.stride).max(1), 1u64);
+        let per_chunk = (CHUNK / self.stride).max(1);
+        let mut random = 1u64;
         region[index(0)] = address(index(0));
         for slot in 1..self.slots {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -180,7 +183,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_ring_that_passes_its_check_visits_each_of_its_places_once(

@@ -15,8 +15,9 @@ pub mod pmc;
 
 /// Property tests draw the same cases on every run and write no files.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+fn seeded(cases: u32) -> proptest::test_runner::Config {
     proptest::test_runner::Config {
+        cases,
         rng_seed: proptest::test_runner::RngSeed::Fixed(0x5eed),
         failure_persistence: None,
         ..Default::default()

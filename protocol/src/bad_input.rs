@@ -56,10 +56,12 @@ impl BadInput {
 /// How many letters must be added, dropped, changed or swapped with the next to turn `a` into `b`.
 /// Letter case is ignored. (The crates that have this need `std`.)
 fn slips(a: &str, b: &str) -> usize {
-    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let a = a.as_bytes();
+    let b = b.as_bytes();
     let same = |i: usize, j: usize| a[i].eq_ignore_ascii_case(&b[j]);
     // The distances from the first i - 1, i and i + 1 letters of `a` to each start of `b`.
-    let (mut older, mut last): (Vec<usize>, Vec<usize>) = (Vec::new(), (0..=b.len()).collect());
+    let mut older: Vec<usize> = Vec::new();
+    let mut last: Vec<usize> = (0..=b.len()).collect();
     for i in 0..a.len() {
         let mut row = vec![i + 1];
         for j in 0..b.len() {

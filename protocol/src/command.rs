@@ -232,7 +232,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 6000, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 6000, ..crate::seeded(256) })]
 
         #[test]
         fn whatever_is_a_command_is_written_so_that_it_reads_back(verb in VERB, words in prop::collection::vec(WORD, 0..7)) {

@@ -102,7 +102,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn after_any_noise_cancel_gives_a_clean_line(noise in prop::collection::vec(any::<u8>(), 0..1500)) {

@@ -120,7 +120,8 @@ impl Fault {
             (0, _) => "write",
             _ => "cache maintenance instruction",
         };
-        let (far, kind) = (self.far, self.abort_kind());
+        let far = self.far;
+        let kind = self.abort_kind();
         f.write_str(match self.class() {
             0x20 | 0x21 => return write!(f, "instruction abort at {far:#x}: {kind}"),
             0x24 | 0x25 if self.is_below_a_stack() => {

@@ -85,7 +85,8 @@ impl<'a> Fdt<'a> {
         if !fdt.reservation_entries().any(|entry| entry == (0, 0)) {
             return Err(Error::Damaged(header::RESERVATIONS));
         }
-        let (mut at, mut depth) = (fdt.field(header::STRUCTURE), 0);
+        let mut at = fdt.field(header::STRUCTURE);
+        let mut depth = 0;
         loop {
             let (token, next) = fdt.token(at).ok_or(Error::Damaged(at))?;
             depth = match (token, depth) {
@@ -111,7 +112,8 @@ impl<'a> Fdt<'a> {
             1 => c_string(&self.blob[at + 4..]).map(|name| (Token::Begin(name), at + 5 + name.len()))?,
             2 => (Token::End, at + 4),
             PROPERTY => {
-                let (length, name) = (word(self.blob, at + 4)? as usize, word(self.blob, at + 8)? as usize);
+                let length = word(self.blob, at + 4)? as usize;
+                let name = word(self.blob, at + 8)? as usize;
                 let name = c_string(self.blob.get(self.strings + name..)?)?;
                 (Token::Property(name, self.blob[at + 12..].get(..length)?), at + 12 + length)
             }
@@ -221,7 +223,8 @@ impl<'a> Node<'a> {
         if ranges.is_empty() {
             return Some(address);
         }
-        let ((inner, size), (outer, _)) = (self.cell_bytes(), parent.cell_bytes());
+        let (inner, size) = self.cell_bytes();
+        let (outer, _) = parent.cell_bytes();
         ranges.chunks_exact((inner + outer + size).max(1)).find_map(|entry| {
             let (from, rest) = entry.split_at(inner);
             let (to, length) = rest.split_at(outer);

@@ -18,9 +18,10 @@ pub type Geometry = Vec<Cache>;
 impl Cache {
     /// Decodes CCSIDR_EL1; `wide` says that the core has FEAT_CCIDX's layout.
     pub fn from_ccsidr(ccsidr: u64, wide: bool) -> Self {
-        let (ways, sets) = match wide {
-            true => ((ccsidr >> 3) & 0x1f_ffff, (ccsidr >> 32) & 0xff_ffff),
-            false => ((ccsidr >> 3) & 0x3ff, (ccsidr >> 13) & 0x7fff),
+        let (ways, sets) = if wide {
+            ((ccsidr >> 3) & 0x1f_ffff, (ccsidr >> 32) & 0xff_ffff)
+        } else {
+            ((ccsidr >> 3) & 0x3ff, (ccsidr >> 13) & 0x7fff)
         };
         let line = 16 << (ccsidr & 7);
         Self { size: (sets + 1) * (ways + 1) * line, ways: ways + 1, line }

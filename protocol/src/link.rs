@@ -50,7 +50,9 @@ impl Reply {
 
     /// Carriage returns and NULs are left out, since serial servers add and drop them.
     pub fn add(&mut self, bytes: &[u8]) {
-        bytes.split(|byte| matches!(*byte, b'\r' | 0 | HEARTBEAT)).for_each(|part| self.0.update(part));
+        for part in bytes.split(|byte| matches!(*byte, b'\r' | 0 | HEARTBEAT)) {
+            self.0.update(part);
+        }
     }
 
     pub fn receipt(mut self, ending: Ending) -> String {
@@ -111,7 +113,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_receipt_fits_only_its_own_command_and_its_whole_reply(text in "[ -~\n]{1,60}", lost: Index) {

@@ -61,12 +61,14 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let sign = if self.0 < 0 { "-" } else { "" };
         write!(f, "{sign}{}", self.0.abs() / ONE)?;
-        let (mut fraction, mut width) = (self.0.abs() % ONE, ONE.ilog10() as usize);
+        let mut fraction = self.0.abs() % ONE;
+        let mut width = ONE.ilog10() as usize;
         if fraction == 0 {
             return Ok(());
         }
         while fraction % 10 == 0 {
-            (fraction, width) = (fraction / 10, width - 1);
+            fraction /= 10;
+            width -= 1;
         }
         write!(f, ".{fraction:0width$}")
     }
@@ -185,7 +187,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_shown_value_reads_back(millionths: i64, zeros in 0..7u32) {

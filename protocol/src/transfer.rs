@@ -52,7 +52,7 @@ impl UploadHeader {
         self.data + self.zeros
     }
 
-    /// Refuses a shape whose parts would lie on each other, or on anything else.
+    /// Refuses a header whose parts would lie on each other, or on anything else.
     pub fn check(self) -> Result<Self, BadInput> {
         let total = self.code.saturating_add(self.data).saturating_add(self.zeros);
         if self.code == 0 || total > MAX_STATIC || self.heap > MAX_HEAP {
@@ -92,7 +92,7 @@ enum State {
     #[default]
     Empty,
     Arriving {
-        shape: UploadHeader,
+        header: UploadHeader,
         inflater: Box<DecompressorOxide>,
         written: usize,
     },
@@ -107,8 +107,8 @@ pub struct UploadReceiver {
 }
 
 impl UploadReceiver {
-    pub fn start(shape: UploadHeader) -> Self {
-        Self { state: State::Arriving { shape, inflater: Box::default(), written: 0 }, taken: 0 }
+    pub fn start(header: UploadHeader) -> Self {
+        Self { state: State::Arriving { header, inflater: Box::default(), written: 0 }, taken: 0 }
     }
 
     /// How many deflated bytes have arrived, which is the offset of the next piece.
@@ -128,17 +128,18 @@ impl UploadReceiver {
             Some([]) | None if known > 0 => return Ok(()),
             new => new.unwrap_or_default(),
         };
-        let State::Arriving { shape, inflater, written } = &mut self.state else {
+        let State::Arriving { header, inflater, written } = &mut self.state else {
             return Err(bad!("an upload's bytes need a reserve before them"));
         };
         let (status, _, added) = decompress(inflater, piece, buffer, *written, FLAGS);
-        (*written, self.taken) = (*written + added, self.taken.saturating_add(piece.len() as u32));
+        *written += added;
+        self.taken = self.taken.saturating_add(piece.len() as u32);
         match status {
             TINFLStatus::NeedsMoreInput => Ok(()),
             TINFLStatus::Done
-                if *written as u64 == shape.sent() && CRC32.checksum(&buffer[..*written]) == shape.crc =>
+                if *written as u64 == header.sent() && CRC32.checksum(&buffer[..*written]) == header.crc =>
             {
-                self.state = State::Whole(*shape);
+                self.state = State::Whole(*header);
                 Ok(())
             }
             _ => {
@@ -151,22 +152,22 @@ impl UploadReceiver {
     /// Takes all of the bytes from RAM, where [`parcel`] put them. RAM changes no byte, so the CRC
     /// only has to show that they are the right ones.
     pub fn copy(&mut self, parcel: &[u8], buffer: &mut [u8]) -> Result<(), BadInput> {
-        let State::Arriving { shape, .. } = self.state else {
+        let State::Arriving { header, .. } = self.state else {
             return Err(bad!("fetch needs a reserve before it"));
         };
         let bytes = parcel
-            .strip_prefix(&u64::from(shape.crc).to_le_bytes())
-            .and_then(|rest| rest.get(..shape.sent() as usize));
+            .strip_prefix(&u64::from(header.crc).to_le_bytes())
+            .and_then(|rest| rest.get(..header.sent() as usize));
         let bytes = bytes.ok_or_else(|| bad!("the initrd does not hold this kernel there"))?;
         buffer[..bytes.len()].copy_from_slice(bytes);
-        self.state = State::Whole(shape);
+        self.state = State::Whole(header);
         Ok(())
     }
 
-    /// The kernel's shape, once all of it has arrived.
+    /// The kernel's header, once all of it has arrived.
     pub fn whole(&self) -> Result<UploadHeader, BadInput> {
-        if let State::Whole(shape) = self.state {
-            Ok(shape)
+        if let State::Whole(header) = self.state {
+            Ok(header)
         } else {
             Err(bad!("no kernel has been uploaded whole"))
         }
@@ -174,14 +175,14 @@ impl UploadReceiver {
 }
 
 /// A kernel's bytes as they lie in an initrd: behind their CRC, and padded to keep the next aligned.
-pub fn parcel(shape: &UploadHeader, bytes: &[u8]) -> Vec<u8> {
-    let mut parcel = [&u64::from(shape.crc).to_le_bytes(), bytes].concat();
-    parcel.resize(parcel_size(shape) as usize, 0);
+pub fn parcel(header: &UploadHeader, bytes: &[u8]) -> Vec<u8> {
+    let mut parcel = [&u64::from(header.crc).to_le_bytes(), bytes].concat();
+    parcel.resize(parcel_size(header) as usize, 0);
     parcel
 }
 
-pub fn parcel_size(shape: &UploadHeader) -> u64 {
-    8 + shape.sent().next_multiple_of(8)
+pub fn parcel_size(header: &UploadHeader) -> u64 {
+    8 + header.sent().next_multiple_of(8)
 }
 
 /// Binary frames: a header, up to [`frame::MAX_PAYLOAD`] bytes, and the CRC-32 of both.
@@ -222,7 +223,7 @@ mod tests {
     use baremeter_kernels::layout::DATA;
     use proptest::{prelude::*, sample::Index};
 
-    fn shape(bytes: &[u8]) -> UploadHeader {
+    fn header(bytes: &[u8]) -> UploadHeader {
         UploadHeader {
             code: bytes.len() as u64,
             data: 0,
@@ -236,7 +237,7 @@ mod tests {
     #[test]
     fn parts_may_not_lie_on_each_other_or_on_the_stack() {
         let fits = |code, zeros, data_address| {
-            UploadHeader { code, zeros, data_address, ..shape(b"") }.check().is_ok()
+            UploadHeader { code, zeros, data_address, ..header(b"") }.check().is_ok()
         };
         assert!(fits(2 << 20, 124 << 20, DATA) && fits(4, 700 << 20, HIGH_DATA));
         assert!(!fits((2 << 20) + 4, 0, DATA) && !fits(4, 125 << 20, DATA) && !fits(4, u64::MAX, DATA));
@@ -244,23 +245,28 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn pieces_may_repeat_and_overlap(bytes in prop::collection::vec(any::<u8>(), 1..900), back in 0..40usize) {
-            let (mut intake, mut buffer, stream) = (UploadReceiver::start(shape(&bytes)), vec![0; bytes.len()], deflate(&bytes));
-            while (intake.taken() as usize) < stream.len() {
-                let from = (intake.taken() as usize).saturating_sub(back);
+            let mut receiver = UploadReceiver::start(header(&bytes));
+            let mut buffer = vec![0; bytes.len()];
+            let stream = deflate(&bytes);
+            while (receiver.taken() as usize) < stream.len() {
+                let from = (receiver.taken() as usize).saturating_sub(back);
                 let piece = &stream[from..stream.len().min(from + 50)];
-                (0..2).try_for_each(|_| intake.add(from as u32, piece, &mut buffer))?;
+                for _ in 0..2 {
+                    receiver.add(from as u32, piece, &mut buffer)?;
+                }
             }
-            prop_assert_eq!((intake.whole(), &buffer[..bytes.len()]), (Ok(shape(&bytes)), &bytes[..]));
+            prop_assert_eq!((receiver.whole(), &buffer[..bytes.len()]), (Ok(header(&bytes)), &bytes[..]));
         }
 
         #[test]
         fn a_frame_with_a_changed_or_a_lost_byte_is_no_frame(payload: Vec<u8>, at: Index, flip in 1..=255u8) {
             let whole = frame::write(7, &payload);
-            let (mut changed, mut short) = (whole.clone(), whole.clone());
+            let mut changed = whole.clone();
+            let mut short = whole.clone();
             changed[at.index(whole.len())] ^= flip;
             short.remove(at.index(whole.len()));
             prop_assert_eq!([&whole, &changed, &short].map(|bytes| frame::read(bytes)), [Some((7, &payload[..])), None, None]);

@@ -95,8 +95,11 @@ c_functions! {
 
     fn strstr(text: *const u8, wanted: *const u8) -> *const u8 {
         let length = strlen(wanted);
+        if length == 0 {
+            return text;
+        }
         let mut candidate = text;
-        while length > 0 {
+        loop {
             candidate = strchr(candidate, (*wanted).into());
             if candidate.is_null() || (length == 1 || *candidate.add(1) == *wanted.add(1)) && strncmp(candidate, wanted, length) == 0 {
                 break;

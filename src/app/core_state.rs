@@ -84,7 +84,8 @@ impl Core {
         board: &Board,
         resources: &mut Resources,
     ) -> Result<Identity, Failure> {
-        let (midr, pmu) = (cpu::midr(), *self.bank.info());
+        let midr = cpu::midr();
+        let pmu = *self.bank.info();
         // KVM hides the caches' shapes by claiming one line for each.
         self.caches.retain(|cache| cache.size > cache.line || model::is_present());
         let address = Address { affinity: cpu::affinity(), interrupt: gic::reaches_this_core() };
@@ -166,7 +167,8 @@ impl Core {
         support: &Support,
         member: Option<GroupMember>,
     ) -> Result<Samples, Failure> {
-        let (readable, caches) = (self.bank.readable(), &self.caches);
+        let readable = self.bank.readable();
+        let caches = &self.caches;
         let keys =
             member.is_none_or(|member| member.rank == 0).then(|| CancelWatch::new(self.can_be_interrupted));
         self.bank.lend(|pmu| {
@@ -179,7 +181,9 @@ impl Core {
                 let runner = runner.as_mut().expect("it has been prepared");
                 Sampler::new(runner, pmu, readable, Some(support)).measure(passes, *repeat)
             });
-            member.inspect(|member| member.finish(samples.is_err(), &shared.memory));
+            if let Some(member) = member {
+                member.finish(samples.is_err(), &shared.memory);
+            }
             in_turn(member, || drop(runner));
             samples
         })
@@ -188,7 +192,8 @@ impl Core {
     /// Runs a kernel once under the console's counters, which are stopped while caches are prepared.
     /// Returns notes on what their counts lack, or hold besides.
     pub fn exec(&mut self, plan: &Plan, resources: &mut Resources) -> Result<Vec<&'static str>, Failure> {
-        let (readable, caches) = (self.bank.readable(), &self.caches);
+        let readable = self.bank.readable();
+        let caches = &self.caches;
         // This call cannot be made again, so a script that types ahead must not interrupt it.
         let keys = CancelWatch::new(self.can_be_interrupted).unless_scripted();
         let called = self.bank.paused(|pmu| {

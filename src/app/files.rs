@@ -2,6 +2,7 @@
 
 use super::system::System;
 use alloc::{format, vec::Vec};
+use baremeter_firmware::measure::support::Offer;
 use baremeter_firmware::pmc::{
     Control, Rdpmc,
     tree::{CoreEntry, File, Tree},
@@ -25,8 +26,8 @@ pub struct Files {
 /// Why the core cannot count `event`, if it cannot.
 fn countable(system: &System, core: usize, event: Event) -> Result<(), BadInput> {
     match system.identity(core)?.support.offer(event) {
-        (Status::Counted | Status::Estimated, _) => Ok(()),
-        (status, why) => Err(bad!("{event} is {status} ({why})")),
+        Offer { status: Status::Counted | Status::Estimated, .. } => Ok(()),
+        Offer { status, reason } => Err(bad!("{event} is {status} ({reason})")),
     }
 }
 
@@ -58,14 +59,18 @@ impl Files {
                     say!("{}", EventKey::naming(event, support.midr));
                 }
                 let others = PMC_NAMES.iter().filter(|(_, event)| countable(system, core, *event).is_ok());
-                others.for_each(|(name, _)| say!("{name}"));
+                for (name, _) in others {
+                    say!("{name}");
+                }
             }
             File::Count(core, counter) => {
-                print_count(system.dispatcher.on(core, |state| state.bank.count(counter)))?
+                print_count(system.dispatcher.on(core, |state| state.bank.count(counter)))?;
             }
             File::Control(core, counter) => {
                 let settings = system.dispatcher.on(core, |state| state.bank.settings(counter));
-                settings.commands().for_each(|command| say!("{command}"));
+                for command in settings.commands() {
+                    say!("{command}");
+                }
             }
             File::Rdpmc => say!("{}", self.policy),
         }
@@ -83,7 +88,7 @@ impl Files {
                 let control = Control::parse(text, system.identity(core)?.support.midr)?;
                 match (control, counter) {
                     (Control::Set(CPU_CYCLES) | Control::Enable(true), Counter::CYCLES) => {
-                        countable(system, core, CPU_CYCLES)?
+                        countable(system, core, CPU_CYCLES)?;
                     }
                     (Control::Set(_), Counter::CYCLES) => return Err(bad!("ctr31 counts only CPU_CYCLES")),
                     (Control::Set(event), _)

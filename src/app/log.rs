@@ -2,10 +2,14 @@
 
 use super::{core_state::Identity, system::System};
 use alloc::format;
-use baremeter_firmware::measure::{outcome::Outcome, task::Task};
+use baremeter_firmware::measure::{
+    outcome::Outcome,
+    support::{Check, Offer},
+    task::Task,
+};
 use baremeter_protocol::{
     plan::CacheState,
-    wire::{Chain, Heading, INTERRUPT_CHECK, Record, Verdict},
+    wire::{Chain, Heading, Record},
 };
 
 pub struct Log(Chain);
@@ -63,20 +67,13 @@ impl Log {
 
     pub fn write_offers(&mut self, identity: &Identity) {
         for event in identity.support.events() {
-            let (status, reason) = identity.support.offer(event);
+            let Offer { status, reason } = identity.support.offer(event);
             self.write(Record::Offer { core: identity.record.number, event, status, reason });
         }
     }
 
     pub fn write_checks(&mut self, identity: &Identity) {
-        let (outcome, detail) = match identity.address.interrupt.is_some() {
-            true => (Some(true), "the console's interrupt arrives, so Ctrl-C stops an endless kernel"),
-            false => (None, "no GIC brings the console's interrupt, so an endless kernel needs a reset"),
-        };
-        let interrupt = (INTERRUPT_CHECK, outcome, detail.into());
-        for (name, passed, detail) in identity.support.checks().into_iter().chain([interrupt]) {
-            let verdict = passed
-                .map_or(Verdict::Skipped, |passed| if passed { Verdict::Passed } else { Verdict::Failed });
+        for Check { name, verdict, detail } in identity.support.checks(identity.address.interrupt.is_some()) {
             self.write(Record::Check { core: identity.record.number, name: name.into(), verdict, detail });
         }
     }

@@ -38,7 +38,9 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
     say!("\r\n{BANNER} (version {})", env!("CARGO_PKG_VERSION"));
     cpu::unmask_serror();
     watchdog::take_over(&board::watchdogs(tree), &mut memory);
-    options.errors.iter().for_each(|error| say!("ignored: {error}"));
+    for error in &options.errors {
+        say!("ignored: {error}");
+    }
     if let Some(interrupt) = ConsoleInterrupt::find(tree, console) {
         gic::open(interrupt, &mut memory);
         uart::interrupt_on_receiving();

@@ -10,7 +10,9 @@ static SEALED: SpinMutex<Option<Reply>> = SpinMutex::new(None);
 
 pub fn say(text: fmt::Arguments) {
     uart::line(text, |bytes| {
-        SEALED.lock().iter_mut().for_each(|reply| reply.add(bytes));
+        if let Some(reply) = SEALED.lock().as_mut() {
+            reply.add(bytes);
+        }
         uart::send(bytes);
     });
 }

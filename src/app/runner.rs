@@ -181,7 +181,9 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
 
     /// What is done to the snapshot once for a whole group.
     fn snapshot_once(&self, work: impl FnOnce(&mut Snapshot, &mut KernelSpace)) {
-        self.is_first().then(|| self.snapshot(work));
+        if self.is_first() {
+            self.snapshot(work);
+        }
     }
 
     /// Waits for the rest of its group, and returns whether any of them has said `yes`.
@@ -317,7 +319,8 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
         self.check_memory_type()?;
         self.snapshot_once(Snapshot::clean);
         self.wait_for_others()?;
-        let (faults, interrupts) = (self.faults(), self.interrupts());
+        let faults = self.faults();
+        let interrupts = self.interrupts();
         model::take_caveats();
         let call = Call {
             spans: &self.cleaning.spans,
@@ -326,8 +329,8 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
         };
         let (returned, ran_alone) =
             cpu::watch_other_cores(|| window::call(call, &self.shared.memory, self.keys.as_mut()));
-        let (caveats, returned) =
-            (model::take_caveats() | earlier, returned.map_err(|fault| self.blame(fault))?);
+        let caveats = model::take_caveats() | earlier;
+        let returned = returned.map_err(|fault| self.blame(fault))?;
         self.check_memory_type()?;
         // What disturbs one core of a group disturbs them all.
         let wrote_a_new_page = self.agree(self.faults() != faults)?;
@@ -364,7 +367,8 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
         let wrong =
             layout::regions().find(|region| cpu::memory_attribute(region.start) != Some(self.attribute));
         wrong.map_or(Ok(()), |region| {
-            let (start, wanted) = (region.start, self.plan.memory);
+            let start = region.start;
+            let wanted = self.plan.memory;
             Err(Failure::Other(format!("{start:#x} is not {wanted} Normal memory, by PAR_EL1 and SCTLR_EL1")))
         })
     }

@@ -172,7 +172,8 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let programmed = self.program(&counted);
         // Filled from the start, so that every sample finds the heap as the first one did.
         let columns = || -> Vec<_> { pass.iter().map(|_| Some(vec![0; repeat.into()])).collect() };
-        let (mut baselines, mut kernels) = (columns(), columns());
+        let mut baselines = columns();
+        let mut kernels = columns();
         for index in 0..usize::from(repeat) {
             // In turns, so that drift on hardware touches both alike.
             for (subject, columns) in [(self.baseline, &mut baselines), (Subject::Kernel, &mut kernels)] {
@@ -204,7 +205,9 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     }
 
     fn heartbeat(&self) {
-        self.runner.is_first().then(reply::heartbeat);
+        if self.runner.is_first() {
+            reply::heartbeat();
+        }
     }
 
     fn program<'p>(&mut self, pass: &'p Pass) -> Programmed<'p> {
@@ -229,20 +232,23 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     /// where no reset and hardly any written value leaves them.
     fn rehearse(&mut self, pass: &Pass) -> Result<(), Failure> {
         self.program(pass);
-        let (counting, info) = (self.counting(), *self.pmu.info());
+        let counting = self.counting();
+        let info = *self.pmu.info();
         let start = |counter| 1 << (info.width(counter) - 2) | 1 << (info.width(counter) - 3);
-        info.all_counters().for_each(|counter| self.pmu.set_count(counter, start(counter)));
+        for counter in info.all_counters() {
+            self.pmu.set_count(counter, start(counter));
+        }
         let reached_its_end = self.runner.rehearse(counting)?;
         self.heartbeat();
         let mut was_written = |counter| {
             self.pmu.count(counter).is_some_and(|count| count.wrapping_sub(start(counter)) >> 48 != 0)
         };
-        match reached_its_end && info.all_counters().any(&mut was_written) {
-            true => {
-                Err(Failure::Other("the kernel reset or wrote a counter, so its counts mean nothing".into()))
-            }
-            false => Ok(()),
+        if reached_its_end && info.all_counters().any(&mut was_written) {
+            return Err(Failure::Other(
+                "the kernel reset or wrote a counter, so its counts mean nothing".into(),
+            ));
         }
+        Ok(())
     }
 
     /// The counts of one call that nothing disturbed, if there can be one.

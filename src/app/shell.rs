@@ -46,7 +46,8 @@ impl Shell {
             self.obey(Ok(format!("run core={first}")), None);
         }
         say!("Counts come from: {}. Type help for the commands.", self.system.source());
-        let (mut editor, mut seal) = (Editor::default(), SealReader::default());
+        let mut editor = Editor::default();
+        let mut seal = SealReader::default();
         loop {
             uart::send(PROMPT.as_bytes());
             let line = loop {
@@ -77,10 +78,19 @@ impl Shell {
         if seal.is_some_and(|seal| !line.as_ref().is_ok_and(|line| link::seal(line).as_bytes() == seal)) {
             return reply::end(Ending::Garbled);
         }
-        let line = line.and_then(|line| self.last_run.expand(line)).inspect(|line| self.last_run.note(line));
-        let outcome =
-            line.and_then(|line| self.execute(line.parse()?)).inspect_err(|error| say!("{ERROR}{error}"));
-        reply::end(if outcome.is_ok() { Ending::Done } else { Ending::Refused });
+        match line.and_then(|line| self.execute_line(line)) {
+            Ok(()) => reply::end(Ending::Done),
+            Err(error) => {
+                say!("{ERROR}{error}");
+                reply::end(Ending::Refused);
+            }
+        }
+    }
+
+    fn execute_line(&mut self, line: String) -> Result<(), BadInput> {
+        let line = self.last_run.expand(line)?;
+        self.last_run.note(&line);
+        self.execute(line.parse()?)
     }
 
     fn execute(&mut self, command: Command) -> Result<(), BadInput> {
@@ -88,7 +98,11 @@ impl Shell {
         match command {
             Command::Nothing => {}
             Command::Help => print_help(),
-            Command::Ls(path) => files.tree.list(&path)?.iter().for_each(|name| say!("{name}")),
+            Command::Ls(path) => {
+                for name in files.tree.list(&path)? {
+                    say!("{name}");
+                }
+            }
             Command::Cat(path) => files.read(system, &path)?,
             Command::Echo { text, file: None } => say!("{text}"),
             Command::Echo { text, file: Some(path) } => files.write(system, &path, &text)?,
@@ -111,12 +125,18 @@ impl Shell {
             Command::Events(core) => {
                 system.identity(core)?;
                 self.logged(|log, system| {
-                    system.identity(core).into_iter().for_each(|core| log.write_offers(core))
+                    if let Ok(core) = system.identity(core) {
+                        log.write_offers(core);
+                    }
                 });
             }
             Command::Doctor => {
                 system.measure_clocks();
-                self.logged(|log, system| system.online().for_each(|core| log.write_checks(core)))
+                self.logged(|log, system| {
+                    for core in system.online() {
+                        log.write_checks(core);
+                    }
+                });
             }
             Command::Begin => self.log = Some(Log::begin(system)),
             Command::End => self.log.take().ok_or_else(|| bad!("end needs a begin before it"))?.end(),
@@ -125,7 +145,7 @@ impl Shell {
                 .as_mut()
                 .ok_or_else(|| bad!("built needs a begin before it"))?
                 .write(Record::Built(recipe)),
-            Command::Reserve(shape) => uploads.reserve(&mut system.resources.space, shape)?,
+            Command::Reserve(header) => uploads.reserve(&mut system.resources.space, header)?,
             Command::Piece { offset, text } => uploads.piece(&mut system.resources.space, offset, &text)?,
             Command::Stream => uploads.stream(&mut system.resources.space, system.dispatcher.clock)?,
             Command::Fetch { offset } => uploads.fetch(&mut system.resources.space, offset)?,
@@ -154,11 +174,13 @@ impl Shell {
     /// Refuses a plan that calls code which has not been uploaded.
     fn check_upload(&self, plan: &Plan) -> Result<(), BadInput> {
         let resources = &self.system.resources;
-        plan.offsets().try_for_each(|offset| {
+        for offset in plan.offsets() {
             self.uploads.ensure_whole()?;
-            let callee = Callee::uploaded(resources.trust, &resources.space, offset, Default::default());
-            callee.map(drop).ok_or_else(|| bad!("the upload has no instruction at offset {offset}"))
-        })
+            if Callee::uploaded(resources.trust, &resources.space, offset, Default::default()).is_none() {
+                return Err(bad!("the upload has no instruction at offset {offset}"));
+            }
+        }
+        Ok(())
     }
 
     fn check_memory_type(&self, plan: &Plan) -> Result<(), BadInput> {
@@ -184,7 +206,9 @@ impl Shell {
         for (rank, &core) in cores.iter().enumerate() {
             let plan = plan.for_rank(rank, cores.len())?;
             let notes = system.dispatcher.on(core, |state| state.exec(&plan, &mut system.resources));
-            notes.map_err(|failure| bad!("{failure}"))?.iter().for_each(|note| say!("note: {note}"));
+            for note in notes.map_err(|failure| bad!("{failure}"))?.iter() {
+                say!("note: {note}");
+            }
         }
         Ok(())
     }
@@ -199,14 +223,17 @@ impl Shell {
             if steps.is_empty() {
                 self.system.try_counters(&cores); // The plans of one command have the same cores.
             }
-            (0..cores.len()).try_for_each(|rank| task(&self.system, plan, &cores, rank).map(drop))?;
+            for rank in 0..cores.len() {
+                task(&self.system, plan, &cores, rank)?;
+            }
             steps.push((plan, cores));
         }
         self.logged(|log, system| {
-            if let Err(failure) =
-                steps.iter().try_for_each(|(plan, cores)| carry_out(log, system, plan, cores))
-            {
-                log.write(Record::Failure(failure));
+            for (plan, cores) in &steps {
+                if let Err(failure) = carry_out(log, system, plan, cores) {
+                    log.write(Record::Failure(failure));
+                    break;
+                }
             }
         });
         Ok(())
@@ -231,8 +258,8 @@ fn carry_out(log: &mut Log, system: &mut System, plan: &Plan, cores: &[usize]) -
     }
     for (rank, &core) in cores.iter().enumerate() {
         reply::heartbeat();
-        let (task, support) =
-            (checked(system, rank), &system.cores[core].as_ref().expect("it has been selected").support);
+        let task = checked(system, rank);
+        let support = &system.cores[core].as_ref().expect("it has been selected").support;
         let shared = system.resources.share([&task.plan]);
         let samples = system.dispatcher.on(core, |state| state.measure(&task, &shared, support, None));
         let samples = samples.map_err(|failure| failure.record(None))?;

@@ -202,7 +202,10 @@ impl System {
     pub fn select(&self, cores: &Cores) -> Result<Vec<usize>, BadInput> {
         match cores {
             Cores::These(cores) => {
-                cores.iter().try_for_each(|&core| self.identity(core).map(drop)).map(|()| cores.clone())
+                for &core in cores {
+                    self.identity(core)?;
+                }
+                Ok(cores.clone())
             }
             Cores::All => Ok(self.online().map(|core| core.record.number).collect()),
         }

@@ -1,4 +1,4 @@
-//! Measures on several cores at once. Each takes its own samples, and they meet before every call.
+//! Measures on several cores at once. Each takes its own samples, and they wait for each other before every call.
 
 use super::{core_state::Identity, system::System};
 use crate::hw::group::Group;
@@ -14,13 +14,15 @@ use baremeter_protocol::failure::Failure;
 pub fn measure(system: &mut System, cores: &[usize], tasks: &mut [Task]) -> Result<Vec<Outcome>, Failure> {
     // A core that has counted all of its events goes on running with the others.
     let most_passes = tasks.iter().map(|task| task.passes.len()).max().unwrap_or(0);
-    tasks.iter_mut().for_each(|task| task.passes.resize(most_passes, Vec::new()));
+    for task in tasks.iter_mut() {
+        task.passes.resize(most_passes, Vec::new());
+    }
     let identity =
         |rank: usize| -> &Identity { system.cores[cores[rank]].as_ref().expect("it has been selected") };
     let shared = system.resources.share(tasks.iter().map(|task| &task.plan));
     let group = Group::new((0..cores.len()).map(|rank| identity(rank).address), system.dispatcher.clock);
-    let results = system.dispatcher.on_each(cores, &|rank, local| {
-        local.measure(&tasks[rank], &shared, &identity(rank).support, Some(group.member(rank)))
+    let results = system.dispatcher.on_each(cores, &|rank, core| {
+        core.measure(&tasks[rank], &shared, &identity(rank).support, Some(group.member(rank)))
     });
     if let Some(first) = group.stopped_by() {
         let Blame { rank, failure } = blame(first, results.into_iter().map(Result::err).collect());

@@ -16,14 +16,16 @@ pub struct Uploads(UploadReceiver);
 
 /// Reads bytes until they are a whole frame or the line falls quiet, and returns how many came.
 fn receive_frame(buffer: &mut [u8], clock: Clock) -> usize {
-    let (mut count, mut patience) = (0, STREAM_PATIENCE_MILLISECONDS);
+    let mut count = 0;
+    let mut patience = STREAM_PATIENCE_MILLISECONDS;
     let mut arrived = None;
     while clock.poll_for(patience, || {
         arrived = uart::receive();
         arrived.is_some()
     }) {
         if let Some(place) = buffer.get_mut(count) {
-            (*place, count) = (arrived.unwrap_or_default(), count + 1);
+            *place = arrived.unwrap_or_default();
+            count += 1;
         }
         patience = frame::GAP_MILLISECONDS;
         // After a damaged frame we read on, or its rest would be taken for the next one's start.
@@ -39,9 +41,9 @@ impl Uploads {
         self.0.whole().map(drop)
     }
 
-    pub fn reserve(&mut self, space: &mut KernelSpace, shape: UploadHeader) -> Result<(), BadInput> {
-        space.reserve(shape.check()?).map_err(|error| bad!("{error}"))?;
-        self.0 = UploadReceiver::start(shape);
+    pub fn reserve(&mut self, space: &mut KernelSpace, header: UploadHeader) -> Result<(), BadInput> {
+        space.reserve(header.check()?).map_err(|error| bad!("{error}"))?;
+        self.0 = UploadReceiver::start(header);
         Ok(())
     }
 

@@ -124,7 +124,9 @@ impl<T> WorkSlot<T> {
         mut idle: impl FnMut(),
         work: impl FnOnce(&mut T) -> R + Send,
     ) -> R {
-        let (mut work, mut result, is_done) = (Some(work), None, AtomicBool::new(false));
+        let mut work = Some(work);
+        let mut result = None;
+        let is_done = AtomicBool::new(false);
         let mut posted =
             Work { run: &mut |state| result = work.take().map(|work| work(state)), is_done: &is_done };
         *WAITING_STACK.lock() = Some(cpu::live_stack());

@@ -190,7 +190,8 @@ impl Clock {
 
     /// How far `counter` advances in a microsecond, if the system counter runs.
     pub fn per_microsecond(mut counter: impl FnMut() -> u64) -> Option<u64> {
-        let (start, before) = (Self::now(), counter());
+        let start = Self::now();
+        let before = counter();
         let mut elapsed = (0..1_000_000).map(|_| Self::now().wrapping_sub(start));
         let ticks = elapsed.find(|&ticks| ticks >= Self::frequency() / 10_000)?;
         let per_second = counter().wrapping_sub(before).checked_mul(Self::frequency())? / ticks;
@@ -213,7 +214,8 @@ impl Clock {
         if (0..100).any(|_| done()) {
             return true;
         }
-        let (start, mut polls) = (Self::now(), 0);
+        let start = Self::now();
+        let mut polls = 0;
         while !done() {
             polls += 1;
             let elapsed = if self.runs { Self::now().wrapping_sub(start) } else { polls };

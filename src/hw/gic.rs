@@ -99,7 +99,9 @@ pub fn open(mut interrupt: ConsoleInterrupt, memory: &mut Memory) {
     gic.set(GICD_CTLR, read(interrupt.distributor + GICD_CTLR) & routing);
     gic.set(GICD_CTLR, routing);
     let words_of_shared = u64::from(read(interrupt.distributor + GICD_TYPER) & 0x1f);
-    (1..=words_of_shared).for_each(|word| gic.set(GICD_ICENABLER + 4 * word, !0));
+    for word in 1..=words_of_shared {
+        gic.set(GICD_ICENABLER + 4 * word, !0);
+    }
     gic.trigger(GICD_ICACTIVER);
     gic.set_field(GICD_ICFGR, 2, 0); // Level-sensitive.
     gic.set_field(GICD_IPRIORITYR, 8, PRIORITY);

@@ -9,12 +9,12 @@ use core::sync::atomic::{
 };
 
 /// In [`Arrivals`]: nobody is to wait any longer.
-const CALLED_OFF: u64 = 1 << 63;
+const ABORTED: u64 = 1 << 63;
 const NOBODY: usize = usize::MAX;
 /// How long a core gets to leave its kernel, once it has been woken.
 const MILLISECONDS_TO_LEAVE: u64 = 1000;
 
-/// How often a core has come to a meeting in `window.s`. Nothing else is in its line, of any size.
+/// How often a core has come to a barrier in `window.s`. Nothing else is in its line, of any size.
 #[repr(align(128))]
 struct Arrivals(AtomicU64);
 
@@ -93,8 +93,8 @@ impl GroupMember<'_> {
         self.group.stopped_by().is_some()
     }
 
-    /// What `meet` in `window.s` takes in x12 for a meeting after which the cores go on at this pace.
-    pub(super) fn meeting(self, pace: Pace) -> u64 {
+    /// What `barrier` in `window.s` takes in x12 for a barrier after which the cores go on at this pace.
+    pub(super) fn barrier(self, pace: Pace) -> u64 {
         if model::is_present() {
             Hypercall::Barrier { rank: self.rank as u8, ranks: self.ranks() as u8, pace }.encode().x0
         } else {
@@ -141,7 +141,7 @@ impl GroupMember<'_> {
         }
         let with_space = |work: fn(&mut KernelSpace)| work(memory.lock().space);
         if is_first {
-            group.arrivals.0.fetch_or(CALLED_OFF, AcqRel);
+            group.arrivals.0.fetch_or(ABORTED, AcqRel);
             // A kernel then faults at its next instruction, whatever it has masked, unless it sleeps in WFI.
             with_space(KernelSpace::withdraw_code);
             wake_all();
@@ -155,6 +155,10 @@ impl GroupMember<'_> {
             }
         }
         self.in_turn(|| ());
-        self.in_turn(|| is_first.then(|| with_space(KernelSpace::restore_code)));
+        self.in_turn(|| {
+            if is_first {
+                with_space(KernelSpace::restore_code);
+            }
+        });
     }
 }

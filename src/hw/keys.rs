@@ -34,7 +34,8 @@ pub fn next() -> Option<u8> {
         return uart::receive();
     }
     let byte = typed.bytes[typed.first];
-    (typed.first, typed.count) = (typed.place(1), typed.count - 1);
+    typed.first = typed.place(1);
+    typed.count -= 1;
     Some(byte)
 }
 
@@ -71,7 +72,10 @@ impl CancelWatch {
         while typed.count < CAPACITY {
             uart::lower_interrupt();
             match uart::receive() {
-                Some(CANCEL) => (typed.count, self.is_cancelled) = (0, true),
+                Some(CANCEL) => {
+                    typed.count = 0;
+                    self.is_cancelled = true;
+                }
                 Some(byte) => {
                     typed.bytes[typed.place(typed.count)] = byte;
                     typed.count += 1;

@@ -49,7 +49,8 @@ static mut LOADED: Loaded = Loaded { image: 0, tree: 0, tree_size: 0, tables_use
 /// # Safety
 /// Only the boot stub may call it, once, with the boot loader's `x0`.
 pub(super) unsafe extern "C" fn map_image(x0: u64, entry_level: u64) {
-    let (image, pool) = (symbol!("__image_start"), &raw mut POOL);
+    let image = symbol!("__image_start");
+    let pool = &raw mut POOL;
     // SAFETY: no other core runs yet, and nothing else has a reference to the pool.
     let mut tables = Tables::new(unsafe { &mut *pool }, pool as u64, ROOTS);
     tables.map(IDENTITY, image, image, PAGE, Mapping::CODE);
@@ -99,7 +100,9 @@ impl Memory {
     pub(super) unsafe fn take() -> Self {
         let pool = &raw mut POOL;
         // SAFETY: `map_image` has returned, and there is no second `Memory`.
-        let (loaded, tables) = unsafe { (LOADED, &mut *pool) };
+        let tables = unsafe { &mut *pool };
+        // SAFETY: only `map_image` writes it.
+        let loaded = unsafe { LOADED };
         let tables = Tables::new(tables, physical(pool as u64), loaded.tables_used);
         Self { tables, loaded, next_device: DEVICES }
     }

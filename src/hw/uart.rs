@@ -25,9 +25,10 @@ impl Port {
         let address = self.base as usize + register;
         // SAFETY: `open` mapped the UART as Device memory, and its layout has this register.
         unsafe {
-            match self.layout.wide {
-                true => (address as *const u32).read_volatile(),
-                false => (address as *const u8).read_volatile().into(),
+            if self.layout.wide {
+                (address as *const u32).read_volatile()
+            } else {
+                (address as *const u8).read_volatile().into()
             }
         }
     }
@@ -36,9 +37,10 @@ impl Port {
         let address = self.base as usize + register;
         // SAFETY: as for `read`.
         unsafe {
-            match self.layout.wide {
-                true => (address as *mut u32).write_volatile(value),
-                false => (address as *mut u8).write_volatile(value as u8),
+            if self.layout.wide {
+                (address as *mut u32).write_volatile(value);
+            } else {
+                (address as *mut u8).write_volatile(value as u8);
             }
         }
     }

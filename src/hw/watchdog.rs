@@ -37,7 +37,9 @@ pub fn take_over(bases: &[u64], memory: &mut Memory) {
 /// Starts the time-out again. It makes device accesses, so it has no place inside a window.
 pub fn feed() {
     for base in RUNNING.get().into_iter().flatten() {
-        // SAFETY: `take_over` has mapped it.
-        SERVICE_SEQUENCE.iter().for_each(|&word| unsafe { ((base + WSR) as *mut u16).write_volatile(word) });
+        for word in SERVICE_SEQUENCE {
+            // SAFETY: `take_over` has mapped it.
+            unsafe { ((base + WSR) as *mut u16).write_volatile(word) };
+        }
     }
 }

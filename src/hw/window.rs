@@ -85,7 +85,7 @@ pub struct Call<'a> {
     pub control: u64,
     /// The counters whose trapped reads at EL0 are answered.
     pub readable: u64,
-    /// The group that makes this call together. Its cores meet before each call, and after the last.
+    /// The group that makes this call together. Its cores wait at a barrier before each call, and after the last.
     pub member: Option<GroupMember<'a>>,
 }
 
@@ -118,8 +118,8 @@ struct Frame<'a, 'b> {
     pstate: u64,
     ranks: u64,
     kernel_pstate: u64,
-    /// The one before the cleaning, and the one after the counted call.
-    meetings: [u64; 2],
+    /// The barrier before the cleaning, and the one after the counted call.
+    barriers: [u64; 2],
     shortcut: u64,
     readable: u64,
     member: Option<GroupMember<'a>>,
@@ -148,7 +148,7 @@ global_asm!(
     WARMUPS = const offset_of!(Frame, warmups),
     PSTATE = const offset_of!(Frame, pstate),
     RANKS = const offset_of!(Frame, ranks),
-    MEETINGS = const offset_of!(Frame, meetings),
+    BARRIERS = const offset_of!(Frame, barriers),
     SHORTCUT = const offset_of!(Frame, shortcut),
     answer = sym answer_trap,
 );
@@ -164,7 +164,7 @@ fn generate(call: &Call, pstate: u64, space: &mut KernelSpace) {
         (9, layout::stack_of(call.member.map_or(0, |member| member.rank)).end),
         (10, call.control),
         (11, call.setup.map_or(0, |setup| setup.entry)),
-        (12, call.member.map_or(0, |member| member.meeting(Pace::InStep))),
+        (12, call.member.map_or(0, |member| member.barrier(Pace::InStep))),
         (13, call.member.map_or(0, |member| member.ranks() as u64)),
         (16, call.callee.entry),
         (17, pstate | u64::from(call.is_baseline) << SITE_BIT),
@@ -213,8 +213,8 @@ pub fn call(
         pstate: AT_EL1 | store_bypass,
         ranks: call.member.map_or(0, |member| member.ranks() as u64),
         kernel_pstate,
-        meetings: [Pace::OneByOne, Pace::Free]
-            .map(|pace| call.member.map_or(0, |member| member.meeting(pace))),
+        barriers: [Pace::OneByOne, Pace::Free]
+            .map(|pace| call.member.map_or(0, |member| member.barrier(pace))),
         shortcut: model::first_shortcut(),
         readable: call.readable,
         member: call.member,

@@ -1,5 +1,5 @@
 // window(frame): see window.rs. The generated code sets x0-x7, x9 (the kernel's stack), x10 (PMCR_EL0),
-// x11 (the set-up function, or 0), x12 and x13 (for `meet`), x16 (the kernel) and x17 (its PSTATE, and a bit
+// x11 (the set-up function, or 0), x12 and x13 (for `barrier`), x16 (the kernel) and x17 (its PSTATE, and a bit
 // that chooses the call site).
 //
 // There are two counted calls at each level: site 0 for kernels, and site 1 for their baselines.
@@ -29,23 +29,23 @@
     isb
 .endm
 
-.macro meet_unless_alone
+.macro barrier_unless_alone
     cbz     x12, 8f
-    bl      meet
+    bl      barrier
 8:
 .endm
 
-// The meeting at this place in the frame, which is in x2.
-.macro meet_by_frame place
+// The barrier at this place in the frame, which is in x2.
+.macro barrier_from_frame place
     ldp     x13, x17, [x2, #{RANKS}]
     ldr     x12, [x2, #\place]
-    meet_unless_alone
+    barrier_unless_alone
 .endm
 
-.macro load_arguments_and_meet
+.macro load_arguments_and_wait
     mov     x17, #{GENERATED}
     blr     x17
-    meet_unless_alone
+    barrier_unless_alone
 .endm
 
 .macro prepare_os_call
@@ -68,7 +68,7 @@
 
 // Calls the function in register \target, if there is one. Each place has its own stub.
 .macro uncounted_call level, place, target
-    load_arguments_and_meet
+    load_arguments_and_wait
     cbz     \target, \level\()_returned_\place
     mov     x16, \target
     .ifc \level, os
@@ -174,7 +174,7 @@ window:
     ldr     x9, [x0, #{PSTATE}]
     set_pstate
     mov     x2, x0
-    meet_by_frame {MEETINGS}
+    barrier_from_frame {BARRIERS}
     ldp     x1, x2, [x0, #{SPANS}]
     mov     x3, x2
     ldp     x19, x20, [x0, #{SWEEPS}]
@@ -231,14 +231,14 @@ window:
     cbnz    x15, at_el0
 
     warm_up os
-    load_arguments_and_meet
+    load_arguments_and_wait
     tbnz    x17, #{SITE_BIT}, 7f
     counted_os_call 0
 7:  counted_os_call 1
 
 at_el0:
     warm_up user
-    load_arguments_and_meet
+    load_arguments_and_wait
     tbnz    x17, #{SITE_BIT}, 7f
     counted_user_call 0
 7:  counted_user_call 1
@@ -250,7 +250,7 @@ leave:
     cmn     x1, #1
     b.eq    1f
     ldr     x2, [sp, #FRAME]            // The harness stays away until every core has stopped counting.
-    meet_by_frame ({MEETINGS} + 8)
+    barrier_from_frame ({BARRIERS} + 8)
 1:  each_saved_pair ldp
     ldp     x29, x30, [sp], #112
     ret
@@ -259,7 +259,7 @@ leave:
 // set as all of the harness's addresses do, or else the HVC with which the model does the waiting.
 // It waits as a kernel runs, on SP_EL0 and with the masks in x17, so that Ctrl-C ends it.
 // It zeroes x8 and x12-x15.
-meet:
+barrier:
     msr     spsel, #0
     and     x8, x17, #{DAIF}
     msr     daif, x8
@@ -276,7 +276,7 @@ meet:
     cbnz    w8, 1b
     tbnz    x14, #63, 3f
     udiv    x15, x14, x13
-    madd    x15, x15, x13, x13          // The count when all have come. Calling off sets a bit above it.
+    madd    x15, x15, x13, x13          // The count when all have come. An abort sets a bit above it.
 2:  ldar    x14, [x12]
     cmp     x14, x15
     b.hs    3f
@@ -285,13 +285,13 @@ meet:
 3:  lsr     x14, x14, #63
 4:  msr     daifset, #2
     msr     spsel, #1
-    cbnz    x14, called_off
+    cbnz    x14, aborted
     .irp n, 8, 12, 13, 15
     mov     x\n, #0
     .endr
     ret
 
-called_off:
+aborted:
     mov     x0, #-1
     mov     x1, #-1
     b       leave

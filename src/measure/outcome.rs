@@ -1,5 +1,6 @@
 //! What one kernel's samples mean: each event's status, and the notes that explain it.
 
+use super::support::Offer;
 use super::{linearity::depends_on_capacity, support::Support};
 use alloc::{format, string::String, vec::Vec};
 use baremeter_pmu::event::{BR_MIS_PRED, Event};
@@ -96,14 +97,13 @@ impl Samples {
         let summary = self.summaries.iter().find(|found| found.0 == event).and_then(|found| found.1);
         let is_affected =
             if self.has_company { !self.caveats.is_empty() } else { self.caveats.affect(event) };
-        let is_sure = !is_in_doubt
-            && self.doubts_of_others.is_empty()
-            && !is_affected
-            && !(self.uneven.is_some() && depends_on_capacity(event));
+        let depends_on_unroll = self.uneven.is_some() && depends_on_capacity(event);
+        let is_sure = !is_in_doubt && self.doubts_of_others.is_empty() && !is_affected && !depends_on_unroll;
         let is_of_instructions = is_speculative(event) && event != BR_MIS_PRED;
-        match (support.offer(event), summary) {
+        let Offer { status, reason } = support.offer(event);
+        match (status, summary) {
             // A kernel's work may fill slots in which the baseline stalls, or share its mispredicts.
-            ((Status::Estimated, _), Some(summary))
+            (Status::Estimated, Some(summary))
                 if support.source() == Source::Model && !is_of_instructions =>
             {
                 let [value, min, max] =
@@ -120,10 +120,10 @@ impl Samples {
             {
                 Reading::Unsupported(format!("it never moved, and {why}"))
             }
-            ((Status::Counted, _), Some(summary)) if is_sure => Reading::Counted(summary),
+            (Status::Counted, Some(summary)) if is_sure => Reading::Counted(summary),
             (_, Some(summary)) => Reading::Estimated(summary),
-            ((Status::Unsupported, why), _) => Reading::Unsupported(why),
-            ((Status::Prohibited, why), _) => Reading::Prohibited(why),
+            (Status::Unsupported, _) => Reading::Unsupported(reason),
+            (Status::Prohibited, _) => Reading::Prohibited(reason),
             _ => Reading::Overflowed("the counter wrapped; give the kernel less to do".into()),
         }
     }
@@ -131,7 +131,8 @@ impl Samples {
 
 impl Outcome {
     pub fn new(events: &[EventKey], mut samples: Samples, support: &Support) -> Self {
-        let (cpu, is_modelled) = (support.midr, support.source() == Source::Model);
+        let cpu = support.midr;
+        let is_modelled = support.source() == Source::Model;
         let varies =
             samples.summaries.iter().flat_map(|found| found.1).any(|summary| summary.min != summary.max);
         let doubt = samples.doubt.take().or_else(|| (varies && is_modelled).then(|| VARIED_NOTE.into()));
@@ -151,7 +152,8 @@ impl Outcome {
         notes.extend(samples.caveats.notes().map(String::from));
         notes.append(&mut samples.doubts_of_others);
         if let Some(event) = samples.uneven {
-            let (all, half) = (samples.copies, samples.copies / 2);
+            let all = samples.copies;
+            let half = samples.copies / 2;
             notes.push(format!(
                 "by {event}, {half} copies fit where {all} do not, so these are the means of {all} and depend on --unroll"
             ));

@@ -32,7 +32,8 @@ impl Repeatability {
     /// A counted call retired this many instructions.
     pub fn add_sample(&mut self, retired: u64) {
         let (fewest, most) = self.range.unwrap_or((retired, retired));
-        (self.range, self.samples) = (Some((fewest.min(retired), most.max(retired))), self.samples + 1);
+        self.range = Some((fewest.min(retired), most.max(retired)));
+        self.samples += 1;
     }
 
     /// The call that is a warm sample's first warm-up retired this many.
@@ -85,7 +86,9 @@ mod tests {
     fn doubt(is_noisy: bool, first_call: u64, samples: &[u64]) -> Option<String> {
         let mut seen = Repeatability::new(if is_noisy { Noise::Interrupts } else { Noise::None });
         seen.add_first_call(first_call);
-        samples.iter().for_each(|&retired| seen.add_sample(retired));
+        for &retired in samples.iter() {
+            seen.add_sample(retired);
+        }
         seen.doubt()
     }
 

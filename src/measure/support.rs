@@ -3,7 +3,7 @@
 //! ID registers are not enough: QEMU names a core that has cache events, and reads 0 for them.
 //! So the firmware also runs a kernel whose counts it knows, and reports them in a [`Probe`].
 
-use alloc::{format, string::String, vec::Vec};
+use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_pmu::{
     cpu::Midr,
     driver::{Counter, Info, Version},
@@ -13,6 +13,7 @@ use baremeter_protocol::{
     event::is_of_l3,
     model::ModelInfo,
     reading::{Source, Status},
+    wire::{INTERRUPT_CHECK, Verdict},
 };
 
 /// What the known-answer checks saw; `None` where the core has no counter to try.
@@ -44,14 +45,29 @@ pub struct Support {
     pub is_under_kvm: bool,
 }
 
-/// The status that an event would have if it were measured, and why if it would have no value.
-pub type Offer = (Status, String);
+/// What would come of measuring an event.
+#[derive(Debug, PartialEq)]
+pub struct Offer {
+    pub status: Status,
+    /// Why it would have no value, or why it might not.
+    pub reason: String,
+}
+
+/// One of the checks that `doctor` shows.
+pub struct Check {
+    pub name: &'static str,
+    pub verdict: Verdict,
+    /// What the verdict means.
+    pub detail: String,
+}
 
 const EVENTS_PROHIBITED: &str = "Secure state with MDCR_EL3.SPME clear: firmware at EL3 forbids counting";
 const CYCLES_PROHIBITED: &str = "MDCR_EL3.SCCD is set: firmware at EL3 stops the cycle counter";
 const NO_COUNTERS: &str = "PMCR_EL0.N is 0, so only cycles count; a hypervisor sets it with MDCR_EL2.HPMN";
 const COUNTERS_KEPT: &str = "no counter moves for it; the host of this virtual machine may be using them";
 const NO_ICOUNT: &str = "QEMU counts instructions only with -icount shift=0";
+const INTERRUPT_ARRIVES: &str = "the console's interrupt arrives, so Ctrl-C stops an endless kernel";
+const NO_INTERRUPT: &str = "no GIC brings the console's interrupt, so an endless kernel needs a reset";
 
 impl Support {
     pub fn source(&self) -> Source {
@@ -67,41 +83,61 @@ impl Support {
         }
     }
 
-    /// Each known-answer check: its name, its outcome unless it could not be tried, and what that means.
-    pub fn checks(&self) -> [(&'static str, Option<bool>, String); 4] {
+    /// `has_interrupt` says that the console's interrupt reaches this core.
+    pub fn checks(&self, has_interrupt: bool) -> Vec<Check> {
         let Probe { increments, cycles_run, megahertz, instructions, refills, .. } = self.probe;
-        let emulated = self.source() == Source::Qemu;
-        let check = |name, outcome: Option<bool>, passed: &str, failed| {
-            let meaning = match (outcome, increments) {
-                (Some(true), _) => passed,
-                (Some(false), Some(true)) => failed,
-                (Some(false), _) => EVENTS_PROHIBITED,
-                (None, _) => NO_COUNTERS,
-            };
-            (name, outcome, meaning.into())
+        let check = |name, verdict, detail: &str| Check { name, verdict, detail: detail.into() };
+        let of_events = |name, has_passed, passed, failed| match (has_passed, increments) {
+            (Some(true), _) => check(name, Verdict::Passed, passed),
+            (Some(false), Some(true)) => check(name, Verdict::Failed, failed),
+            (Some(false), _) => check(name, Verdict::Failed, EVENTS_PROHIBITED),
+            (None, _) => check(name, Verdict::Skipped, NO_COUNTERS),
         };
         let cycles = match megahertz {
-            _ if !cycles_run => CYCLES_PROHIBITED.into(),
-            Some(rate) => format!("the cycle counter runs at {rate} MHz by the system counter"),
-            None => "the cycle counter runs".into(),
+            _ if !cycles_run => check("cycles", Verdict::Failed, CYCLES_PROHIBITED),
+            Some(rate) => {
+                let detail = format!("the cycle counter runs at {rate} MHz by the system counter");
+                check("cycles", Verdict::Passed, &detail)
+            }
+            None => check("cycles", Verdict::Passed, "the cycle counter runs"),
         };
-        let miscounted = if emulated { NO_ICOUNT } else { "INST_RETIRED differs from the known count" };
-        [
-            check("increment", increments, "a write to PMSWINC_EL0 is counted", ""),
-            ("cycles", Some(cycles_run), cycles),
-            check("instructions", instructions, "a known loop retires exactly its instructions", miscounted),
-            check(
+        let interrupt = if has_interrupt {
+            check(INTERRUPT_CHECK, Verdict::Passed, INTERRUPT_ARRIVES)
+        } else {
+            check(INTERRUPT_CHECK, Verdict::Skipped, NO_INTERRUPT)
+        };
+        let miscounted = if self.source() == Source::Qemu {
+            NO_ICOUNT
+        } else {
+            "INST_RETIRED differs from the known count"
+        };
+        vec![
+            of_events("increment", increments, "a write to PMSWINC_EL0 is counted", ""),
+            cycles,
+            of_events(
+                "instructions",
+                instructions,
+                "a known loop retires exactly its instructions",
+                miscounted,
+            ),
+            of_events(
                 "refills",
                 refills,
                 "known misses count as refills",
                 "known misses count no refill, so this is an emulator",
             ),
+            interrupt,
         ]
     }
 
     pub fn offer(&self, event: Event) -> Offer {
-        let remark = self.reason_to_try(event).map(|why| format!("if it moves: {why}"));
-        self.status(event).map_or_else(|refusal| refusal, |status| (status, remark.unwrap_or_default()))
+        match self.status(event) {
+            Ok(status) => {
+                let remark = self.reason_to_try(event).map(|why| format!("if it moves: {why}"));
+                Offer { status, reason: remark.unwrap_or_default() }
+            }
+            Err(refusal) => refusal,
+        }
     }
 
     /// The event counters that can count at once.
@@ -147,8 +183,10 @@ impl Support {
     }
 
     fn status(&self, event: Event) -> Result<Status, Offer> {
-        let unsupported = |why: String| Err((Status::Unsupported, why));
-        let (cpu, source) = (self.midr, self.source());
+        let unsupported = |reason: String| Err(Offer { status: Status::Unsupported, reason });
+        let prohibited = |reason: &str| Err(Offer { status: Status::Prohibited, reason: reason.into() });
+        let cpu = self.midr;
+        let source = self.source();
         let listed = cpu.known().map(|known| known.implements(event));
         let exists = match source {
             Source::Hardware if self.reason_to_try(event).is_some() => None,
@@ -163,16 +201,16 @@ impl Support {
         }
         match (event, self.probe.increments) {
             (event::CPU_CYCLES, _) if !self.probe.cycles_run => {
-                return Err((Status::Prohibited, CYCLES_PROHIBITED.into()));
+                return prohibited(CYCLES_PROHIBITED);
             }
             (event::CPU_CYCLES, _) if self.probe.idle_counters & Counter::CYCLES.bit() != 0 => {
-                return Err((Status::Prohibited, COUNTERS_KEPT.into()));
+                return prohibited(COUNTERS_KEPT);
             }
             (event::CPU_CYCLES, _) => {}
             (event::CHAIN, _) => return unsupported("it only extends another counter".into()),
             (_, None) => return unsupported(NO_COUNTERS.into()),
-            (_, Some(false)) => return Err((Status::Prohibited, EVENTS_PROHIBITED.into())),
-            _ if self.event_counters().is_empty() => return Err((Status::Prohibited, COUNTERS_KEPT.into())),
+            (_, Some(false)) => return prohibited(EVENTS_PROHIBITED),
+            _ if self.event_counters().is_empty() => return prohibited(COUNTERS_KEPT),
             (_, Some(true)) => {}
         }
         match (&self.model, source, event) {
@@ -220,18 +258,21 @@ pub(super) mod tests {
         assert_eq!(Support { simulator: true, ..core.clone() }.source(), Source::Qemu);
         core.probe.refills = Some(false);
         assert_eq!(core.source(), Source::Qemu);
-        assert_eq!(core.offer(event::L1D_CACHE).0, Status::Unsupported);
+        assert_eq!(core.offer(event::L1D_CACHE).status, Status::Unsupported);
     }
 
     #[test]
     fn big_and_little_cores_answer_for_themselves() {
         let [little, big, unknown] =
             [0x410f_d034, 0x410f_d083, 0x510f_8000].map(|midr| silicon(midr).offer(event::L1D_CACHE_RD));
-        assert_eq!(little, (Status::Unsupported, "cortex-a53 has no event 0x40".into()));
-        assert_eq!(big.0, Status::Counted);
-        assert!(unknown.0 == Status::Counted && unknown.1.starts_with("if it moves"));
         assert_eq!(
-            silicon(0x510f_8000).offer(Event(0x8005)).0,
+            little,
+            Offer { status: Status::Unsupported, reason: "cortex-a53 has no event 0x40".into() }
+        );
+        assert_eq!(big.status, Status::Counted);
+        assert!(unknown.status == Status::Counted && unknown.reason.starts_with("if it moves"));
+        assert_eq!(
+            silicon(0x510f_8000).offer(Event(0x8005)).status,
             Status::Unsupported,
             "PMUv3 would count 0x05"
         );
@@ -243,10 +284,16 @@ pub(super) mod tests {
         v2.pmu.version = Version::V3P5;
         let offers = [Event(0x108), event::STALL_SLOT].map(|event| v2.offer(event));
         assert!(
-            offers.iter().all(|(status, why)| *status == Status::Counted && why.starts_with("if it moves")),
+            offers
+                .iter()
+                .all(|offer| offer.status == Status::Counted && offer.reason.starts_with("if it moves")),
             "{offers:?}"
         );
-        assert_eq!(silicon(0x410f_d034).offer(event::STALL_SLOT).0, Status::Unsupported, "neither has it");
+        assert_eq!(
+            silicon(0x410f_d034).offer(event::STALL_SLOT).status,
+            Status::Unsupported,
+            "neither has it"
+        );
     }
 
     #[test]
@@ -256,7 +303,7 @@ pub(super) mod tests {
         assert_eq!(core.event_counters(), [1, 4].map(|index| Counter::event(index).unwrap()));
         core.probe.idle_counters = 0b11_1111;
         assert_eq!(
-            [event::L1D_CACHE, event::CPU_CYCLES].map(|event| core.offer(event).0),
+            [event::L1D_CACHE, event::CPU_CYCLES].map(|event| core.offer(event).status),
             [Status::Prohibited, Status::Counted]
         );
     }
@@ -267,7 +314,7 @@ pub(super) mod tests {
         core.probe = Probe { increments: Some(false), refills: Some(false), ..Probe::default() };
         assert_eq!(core.source(), Source::Hardware);
         for (event, bit) in [(event::L1D_CACHE, "MDCR_EL3.SPME"), (event::CPU_CYCLES, "MDCR_EL3.SCCD")] {
-            let (status, why) = core.offer(event);
+            let Offer { status, reason: why } = core.offer(event);
             assert!(status == Status::Prohibited && why.contains(bit), "{why}");
         }
     }

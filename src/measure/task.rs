@@ -73,10 +73,8 @@ fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Result<V
         }
         events
     };
-    let (events, counters) = (
-        numbers(&plan.events),
-        counters_within(SAMPLE_BYTES / cores, repeat, support.event_counters().len() as u8),
-    );
+    let events = numbers(&plan.events);
+    let counters = counters_within(SAMPLE_BYTES / cores, repeat, support.event_counters().len() as u8);
     let mut together: Vec<_> = plan.sets.iter().map(|set| numbers(set)).collect();
     // Top-down's shares add up only if its events come from one call, so they share a pass where they can.
     let top_down = numbers(&[EventKey::Name(TopDown::GROUP)]);

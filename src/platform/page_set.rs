@@ -87,7 +87,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn the_runs_hold_each_page_once(addresses in prop::collection::vec(0..3 * CHUNK, 0..900), other in 0..3 * CHUNK) {

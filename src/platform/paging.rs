@@ -153,9 +153,12 @@ impl<'a> Tables<'a> {
                     *descriptor = *descriptor & !(VALID | READ_ONLY) | permission.bits(READ_ONLY);
                 }
             };
-            let (whole, has_own_permissions) = (0..=index(u64::MAX, 3), old & PAGES_DIFFER != 0);
+            let whole = 0..=index(u64::MAX, 3);
+            let has_own_permissions = old & PAGES_DIFFER != 0;
             let own = if end - at == CHUNK {
-                has_own_permissions.then(|| permit_pages(whole, Permission::ReadWrite));
+                if has_own_permissions {
+                    permit_pages(whole, Permission::ReadWrite);
+                }
                 permission.bits(TABLE_READ_ONLY)
             } else {
                 match (old & VALID, old & TABLE_READ_ONLY) {

@@ -17,6 +17,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 pub enum Rdpmc {
     #[strum(serialize = "0")]
     Never,
+    /// While a counter is mapped, which the console calls its user-access window.
     #[strum(serialize = "1")]
     InWindow,
     #[strum(serialize = "2")]
@@ -24,9 +25,9 @@ pub enum Rdpmc {
 }
 
 impl Rdpmc {
-    /// The gate of a whole core; `window` says that one of its counters has a window open.
-    pub fn global_gate(self, window: bool) -> bool {
-        self == Self::Always || (self == Self::InWindow && window)
+    /// The gate of a whole core; `any_is_mapped` says that one of its counters is mapped for EL0.
+    pub fn global_gate(self, any_is_mapped: bool) -> bool {
+        self == Self::Always || (self == Self::InWindow && any_is_mapped)
     }
 
     /// The gate that a counter gets when it is enabled in this mode.
@@ -79,7 +80,7 @@ impl fmt::Display for Control {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Set(event) => write!(f, "set {event}"),
-            _ => WORDS.iter().filter(|word| word.1 == *self).try_for_each(|word| f.write_str(word.0)),
+            _ => f.write_str(WORDS.iter().find(|word| word.1 == *self).map_or("", |word| word.0)),
         }
     }
 }
@@ -91,8 +92,8 @@ pub struct Settings {
     pub levels: Levels,
     pub systemwide: bool,
     pub enabled: bool,
-    /// The user-access window is open.
-    pub window: bool,
+    /// The counter is mapped for EL0, as its page is on Linux after `mmap`.
+    pub is_mapped: bool,
     /// The per-counter gate, as it was fixed when the counter was last enabled.
     pub gate_shut: bool,
 }
@@ -106,7 +107,8 @@ impl Settings {
             Control::Systemwide(on) => self.systemwide = on,
             Control::Set(event) => self.event = Some(event),
             Control::Enable(on) => {
-                (self.enabled, self.window) = (on, on);
+                self.enabled = on;
+                self.is_mapped = on;
                 if on {
                     self.gate_shut = !policy.counter_gate(self.systemwide);
                 }
@@ -130,7 +132,9 @@ mod tests {
     use proptest::prelude::*;
 
     fn after(controls: impl IntoIterator<Item = Control>, mut settings: Settings) -> Settings {
-        controls.into_iter().for_each(|control| settings.apply(control, Rdpmc::Always));
+        for control in controls {
+            settings.apply(control, Rdpmc::Always);
+        }
         settings
     }
 
@@ -140,7 +144,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_control_files_text_rebuilds_its_state(mine in controls(), other in controls()) {

@@ -143,15 +143,15 @@ impl<R: Registers> Bank<R> {
 
     /// Opens or closes the counter's user-access window, as mmap and munmap do on Linux.
     pub fn set_window(&mut self, counter: Counter, open: bool) {
-        self.slot(counter).settings.window = open;
+        self.slot(counter).settings.is_mapped = open;
         self.update_user_access();
     }
 
     /// Whether EL0 may read the counter. Unless it may read them all its `mrs` traps, and the
     /// handler must answer or deny it by this.
     pub fn may_read(&self, counter: Counter) -> bool {
-        let any_window = self.slots.iter().any(|slot| slot.settings.window);
-        self.policy.global_gate(any_window) && !self.settings(counter).gate_shut
+        let any_is_mapped = self.slots.iter().any(|slot| slot.settings.is_mapped);
+        self.policy.global_gate(any_is_mapped) && !self.settings(counter).gate_shut
     }
 
     /// The [`Counter::bit`] of each counter that EL0 may read.

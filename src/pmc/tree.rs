@@ -33,7 +33,7 @@ pub struct Tree {
 }
 
 /// A name in a directory, and its file unless it is a directory.
-type Entry = (String, Option<File>);
+type DirectoryEntry = (String, Option<File>);
 
 /// Resolves `.`, `..` and repeated slashes; the result has no slash at either end.
 fn normalise(path: &str) -> String {
@@ -91,7 +91,7 @@ impl Tree {
             .collect()
     }
 
-    fn device_entries(&self, directory: &str) -> Option<Vec<Entry>> {
+    fn device_entries(&self, directory: &str) -> Option<Vec<DirectoryEntry>> {
         let name = |core: &CoreEntry| format!("core{:04}", core.number);
         let description = |core: &CoreEntry| ("ctrdesc".into(), Some(File::Description(core.number)));
         if directory.is_empty() {
@@ -108,7 +108,7 @@ impl Tree {
     }
 
     /// The entries of a normalised directory, if there is one.
-    fn entries(&self, directory: &str) -> Option<Vec<Entry>> {
+    fn entries(&self, directory: &str) -> Option<Vec<DirectoryEntry>> {
         let mut mounts = self.binds.iter().map(String::as_str).chain([DEVICE]);
         if let Some(inner) = mounts.find_map(|mount| below(directory, mount)) {
             return self.device_entries(inner);
@@ -128,7 +128,7 @@ impl Tree {
     }
 
     /// The entry at a normalised path. An error blames the first part that is wrong.
-    fn entry(&self, path: &str) -> Result<Entry, BadInput> {
+    fn entry(&self, path: &str) -> Result<DirectoryEntry, BadInput> {
         // The longest start of the path that is a directory. The root always is one.
         let splits = path.rmatch_indices('/').map(|(at, _)| (&path[..at], &path[at + 1..]));
         let mut directories = splits
@@ -206,7 +206,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn whatever_opens_as_a_file_lists_as_one_name(path in "(/|dev|#ε|core0000|ctr00|ctl|\\.\\.|é){0,9}") {

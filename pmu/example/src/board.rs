@@ -24,7 +24,8 @@ static TABLE: Table = {
     const NEVER_EXECUTE: u64 = 3 << 53;
     const ATTRIBUTE_1: u64 = 1 << 2;
     let mut table = [0; 512];
-    (table[0], table[1]) = (ACCESSED_BLOCK | NEVER_EXECUTE, 1 << 30 | ACCESSED_BLOCK | ATTRIBUTE_1);
+    table[0] = ACCESSED_BLOCK | NEVER_EXECUTE;
+    table[1] = 1 << 30 | ACCESSED_BLOCK | ATTRIBUTE_1;
     Table(table)
 };
 
@@ -50,8 +51,10 @@ struct Uart;
 
 impl fmt::Write for Uart {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        // SAFETY: `virt` has a PL011 there, which is never full.
-        text.bytes().for_each(|byte| unsafe { UART_DATA.write_volatile(byte.into()) });
+        for byte in text.bytes() {
+            // SAFETY: `virt` has a PL011 there, which is never full.
+            unsafe { UART_DATA.write_volatile(byte.into()) };
+        }
         Ok(())
     }
 }

@@ -19,7 +19,10 @@ fn main(console: &mut impl core::fmt::Write) -> core::fmt::Result {
     let events = [L1D_CACHE_REFILL, L1D_CACHE_RD, BUS_CYCLES, INST_RETIRED];
     match Pmu::new(SystemRegisters).and_then(|mut pmu| pmu.measure(events, read_each_line)) {
         Ok(counts) => {
-            events.iter().zip(counts).try_for_each(|(event, count)| writeln!(console, "{event} is {count}"))
+            for (event, count) in events.iter().zip(counts) {
+                writeln!(console, "{event} is {count}")?;
+            }
+            Ok(())
         }
         Err(error) => writeln!(console, "{error}"),
     }

@@ -19,7 +19,8 @@ pub struct EventList {
 
 /// Splits at the commas that are not inside `{…}` or `/…/`.
 fn items(list: &str) -> impl Iterator<Item = &str> {
-    let (mut in_braces, mut in_slashes) = (false, false);
+    let mut in_braces = false;
+    let mut in_slashes = false;
     let is_separator = move |c| {
         match c {
             '{' | '}' => in_braces = c == '{',
@@ -98,7 +99,9 @@ impl EventList {
     fn keep_together(&mut self, mut members: Vec<EventKey>) {
         let overlapping: Vec<_> =
             self.together.extract_if(.., |set| set.iter().any(|event| members.contains(event))).collect();
-        overlapping.iter().for_each(|set| add_new(&mut members, set));
+        for set in overlapping.iter() {
+            add_new(&mut members, set);
+        }
         self.together.push(members);
     }
 }
@@ -136,7 +139,7 @@ pub fn numbers_in(list: &str) -> Result<Vec<Event>, BadInput> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     #[test]
     fn a_list_keeps_its_order_and_drops_repeats() {
@@ -167,7 +170,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(4000))]
 
         #[test]
         fn each_event_of_any_list_is_in_at_most_one_set(text in "(r[1-4]|r[1-4],|@l2|cpu/|event=1|:u|[{},/:é ]){0,10}") {

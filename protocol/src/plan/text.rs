@@ -64,10 +64,10 @@ impl Plan {
                 "clock" if is_uploaded => self.has_clock = number::<u8>(value)? != 0,
                 "setup" if is_uploaded => self.setup = Some(read_setup(value)?),
                 _ if name.eq_ignore_ascii_case("order") && self.ring().is_some() => {
-                    self.ring_order = read_order(value)?
+                    self.ring_order = read_order(value)?;
                 }
                 _ if self.kernel.program.parameter(name).is_some() => {
-                    self.kernel.set_parameter(name, value.parse()?)?
+                    self.kernel.set_parameter(name, value.parse()?)?;
                 }
                 _ => {
                     let known = self.kernel.program.parameter_names().into_iter().chain(OPTIONS);

@@ -66,7 +66,8 @@ impl<'a> Frame<'a> {
         let mut bars = line.windows(2).enumerate().rev().filter(|(_, pair)| *pair == b" |");
         bars.find_map(|(at, _)| {
             let mut fields = line[at + 2..].splitn(3, |&byte| byte == b':');
-            let (sequence, length) = (digits(fields.next()?, 10)?, digits(fields.next()?, 10)?);
+            let sequence = digits(fields.next()?, 10)?;
+            let length = digits(fields.next()?, 10)?;
             let crc = digits(fields.next()?.get(..8)?, 16)?;
             let body = at.checked_sub(length as usize).map(|start| &line[start..at]);
             Some(Self { sequence, body, crc })
@@ -93,7 +94,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_record_is_found_behind_any_prefix(prefix: Vec<u8>, record in "[ -~]{0,80}") {

@@ -255,8 +255,9 @@ impl Fields<'_> {
                 Status::Counted | Status::Estimated => Err(bad!("the reading has no value")),
             };
         };
-        let (min, max, pass) =
-            (self.get("min")?.parse()?, self.get("max")?.parse()?, number(self.get("pass")?)?);
+        let min = self.get("min")?.parse()?;
+        let max = self.get("max")?.parse()?;
+        let pass = number(self.get("pass")?)?;
         let summary = Summary { value, min, max, pass };
         Ok(if self.word() == "(estimated)" { Reading::Estimated(summary) } else { Reading::Counted(summary) })
     }
@@ -358,7 +359,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn whatever_parses_after_an_edit_is_stable(text in prop::sample::select(ONE_OF_EACH), at: prop::sample::Index, new in "[ -~]{0,3}") {

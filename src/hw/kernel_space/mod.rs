@@ -4,9 +4,12 @@
 //! That memory has one *first state*: zeros, but for an upload's code and the first values of its
 //! variables. Whoever lets a kernel write says where, so that the state can be brought back.
 
+mod free_ram;
+mod upload;
+
 use super::{
     cache, cpu,
-    memory::{self, KERNEL_TABLES, Memory, SPARE, STACK_SIZE, STACKS, STACKS_END, publish_descriptors},
+    memory::{self, KERNEL_TABLES, Memory, STACK_SIZE, STACKS, STACKS_END, publish_descriptors},
     watchdog,
 };
 use aarch64_cpu::{asm::barrier, registers::*};
@@ -15,7 +18,6 @@ use baremeter_firmware::platform::{
     board::Board,
     page_set::PageSet,
     paging::{Mapping, Permission, Root, Table, Tables},
-    ram::free_chunks,
 };
 use baremeter_kernels::{
     layout::{self, CHUNK, MAX_RANKS, PAGE, STACK, Span},
@@ -31,6 +33,8 @@ use core::{
     slice,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
+use free_ram::FreeRam;
+use upload::whole_chunks;
 
 const ROOT: Root = Root(0);
 static ROOT_ADDRESS: AtomicU64 = AtomicU64::new(0);
@@ -74,35 +78,6 @@ pub(super) fn built_in_code() -> Range<u64> {
     layout::BUILT_IN..symbol!("__kernels_end") - symbol!("__kernels_start") + layout::BUILT_IN
 }
 
-/// The chunks of RAM that nothing else has, always in the same order.
-struct FreeRam {
-    banks: Vec<Range<u64>>,
-    reserved: Vec<Range<u64>>,
-    image: u64,
-    /// Its chunks above the image have held zeros since boot, unless we have written them.
-    is_zeroed: bool,
-}
-
-impl FreeRam {
-    fn chunks(&self) -> impl Iterator<Item = u64> {
-        free_chunks(&self.banks, &self.reserved, self.image)
-    }
-
-    fn starts_as_zeros(&self, chunk: u64) -> bool {
-        self.is_zeroed && chunk > self.image
-    }
-
-    /// How many are always in use: the regions', two of page tables, and two of stacks.
-    fn fixed(&self) -> usize {
-        layout::region_chunks().count() + 4
-    }
-
-    /// Those that are left for uploads.
-    fn spare(&self) -> impl Iterator<Item = u64> {
-        self.chunks().skip(self.fixed()).take(((SPARE.end - SPARE.start) / CHUNK) as usize)
-    }
-}
-
 /// Some of the pages that kernels may write.
 pub enum Pages {
     These(PageSet),
@@ -135,7 +110,7 @@ pub struct KernelSpace {
     pub memory: Memory,
     tables: Tables<'static>,
     free: FreeRam,
-    /// How many bytes of [`SPARE`] are mapped. It starts with the upload as it was sent, and the
+    /// How many bytes of [`memory::SPARE`] are mapped. It starts with the upload as it was sent, and the
     /// upload's variables and heap follow.
     spare_mapped: u64,
     upload: Option<UploadHeader>,
@@ -147,10 +122,6 @@ pub struct KernelSpace {
     /// A cache may hold any line of the regions, which matters only if their type changes.
     may_be_cached: bool,
     has_other_cores: bool,
-}
-
-fn whole_chunks(bytes: u64) -> u64 {
-    bytes.next_multiple_of(CHUNK).max(CHUNK)
 }
 
 impl KernelSpace {
@@ -214,14 +185,16 @@ impl KernelSpace {
         flush_every_tlb();
         let mut chunks = self.free.chunks();
         for (address, physical) in layout::region_chunks().zip(&mut chunks) {
-            match self.in_blocks {
-                true => self.tables.map_chunk(ROOT, address, physical, self.region_mapping),
-                false => self.tables.map(ROOT, address, physical, CHUNK, self.region_mapping),
+            if self.in_blocks {
+                self.tables.map_chunk(ROOT, address, physical, self.region_mapping);
+            } else {
+                self.tables.map(ROOT, address, physical, CHUNK, self.region_mapping);
             }
         }
         let stacks = chunks.nth(1).expect("`new` has counted the chunks");
         let further_stacks = chunks.next().expect("as above");
-        let (built_in, stack_size) = (built_in_code(), STACK.end - STACK.start);
+        let built_in = built_in_code();
+        let stack_size = STACK.end - STACK.start;
         for (address, physical, size, mapping) in [
             (
                 built_in.start,
@@ -240,15 +213,15 @@ impl KernelSpace {
             let physical = further_stacks + rank as u64 * stack_size;
             self.tables.map(ROOT, layout::stack_of(rank).start, physical, stack_size, Mapping::KERNEL_DATA);
         }
-        if let Some(shape) = self.upload {
+        if let Some(header) = self.upload {
             let mut spare = self.free.spare();
-            for (offset, physical) in (0..whole_chunks(shape.sent())).step_by(CHUNK as usize).zip(&mut spare)
+            for (offset, physical) in (0..whole_chunks(header.sent())).step_by(CHUNK as usize).zip(&mut spare)
             {
-                if offset < shape.code {
+                if offset < header.code {
                     self.tables.map(ROOT, layout::CODE + offset, physical, CHUNK, Mapping::KERNEL_CODE);
                 }
             }
-            let writable = Self::variables_and_heap(shape).flat_map(|range| range.step_by(CHUNK as usize));
+            let writable = Self::variables_and_heap(header).flat_map(|range| range.step_by(CHUNK as usize));
             for (address, physical) in writable.zip(spare) {
                 self.tables.map(ROOT, address, physical, CHUNK, Mapping::KERNEL_DATA);
             }
@@ -262,59 +235,7 @@ impl KernelSpace {
         }
     }
 
-    fn variables_and_heap(shape: UploadHeader) -> impl Iterator<Item = Range<u64>> {
-        let variables = shape.data_address..shape.data_address + whole_chunks(shape.variables());
-        [variables, layout::HEAP..layout::HEAP + shape.heap.next_multiple_of(CHUNK)].into_iter()
-    }
-
-    /// Maps the first `bytes` of [`SPARE`] to zeros, if there is that much RAM.
-    fn map_spare(&mut self, bytes: u64) -> bool {
-        let wanted = (self.spare_mapped..bytes).step_by(CHUNK as usize);
-        let chunks: Vec<_> =
-            wanted.zip(self.free.spare().skip((self.spare_mapped / CHUNK) as usize)).collect();
-        for (offset, physical) in chunks {
-            self.memory.map_chunk(SPARE.start + offset, physical, Mapping::DATA);
-            if !self.free.starts_as_zeros(physical) {
-                self.fill_with_zeros(SPARE.start + offset..SPARE.start + offset + CHUNK);
-            }
-            self.spare_mapped += CHUNK;
-        }
-        self.spare_mapped >= bytes
-    }
-
-    /// Where in [`SPARE`] the upload's heap starts.
-    fn heap_offset(shape: UploadHeader) -> u64 {
-        whole_chunks(shape.sent()) + whole_chunks(shape.variables())
-    }
-
-    /// Whether the upload's allocator has had to refuse since the heap had its first state.
-    pub fn has_failed_to_allocate(&self) -> bool {
-        let Some(shape) = self.upload.filter(|shape| shape.heap > 0) else { return false };
-        // Through the harness's own mapping, since a rehearsal forbids the kernel's.
-        let flag = (SPARE.start + Self::heap_offset(shape)) as *const u64;
-        // SAFETY: `reserve` maps it. The read is volatile since another core may still run the kernel.
-        unsafe { flag.read_volatile() != 0 }
-    }
-
-    /// Makes room for an upload, in place of the last one. Panics unless `shape` passes its check.
-    pub fn reserve(&mut self, shape: UploadHeader) -> Result<(), TooLittleRam> {
-        let shape = shape.check().expect("the caller has checked the shape");
-        let needed = Self::heap_offset(shape) + shape.heap.next_multiple_of(CHUNK);
-        if !self.map_spare(needed) {
-            let what = "the kernel's code, data and heap";
-            return Err(TooLittleRam { what, needed: needed >> 20, free: self.spare_mapped >> 20 });
-        }
-        self.reset();
-        if let Some(old) = self.upload {
-            self.fill_with_zeros(self.sent());
-            self.fill_with_zeros(old.data_address..old.data_address + old.data);
-        }
-        self.upload = Some(shape);
-        self.map_all();
-        Ok(())
-    }
-
-    /// `bytes` are writable, and are of [`SPARE`] or of [`Self::writable`].
+    /// `bytes` are writable, and are of [`memory::SPARE`] or of [`Self::writable`].
     fn fill_with_zeros(&mut self, bytes: Range<u64>) {
         // SAFETY: all callers pass RAM that `self` owns and has mapped, and `self` is borrowed.
         unsafe { Self::view::<u8>(bytes) }.fill(0);
@@ -358,7 +279,11 @@ impl KernelSpace {
         cpu::flush_local_tlb(); // It may hold a page as read-only, from another core's measurement.
         self.restore(&written);
         match written {
-            Pages::These(set) => set.runs().map(Span::covering).for_each(cache::clean),
+            Pages::These(set) => {
+                for run in set.runs() {
+                    cache::clean(Span::covering(run));
+                }
+            }
             // Cleaning so much takes long, and is seldom needed.
             Pages::All => self.may_be_cached = true,
         }
@@ -371,10 +296,13 @@ impl KernelSpace {
             MemoryType::NonCacheable => Mapping::KERNEL_UNCACHED,
         };
         if mapping != self.region_mapping && core::mem::take(&mut self.may_be_cached) {
-            layout::regions().map(Span::covering).for_each(cache::clean);
+            for region in layout::regions() {
+                cache::clean(Span::covering(region));
+            }
         }
         if (mapping, in_blocks) != (self.region_mapping, self.in_blocks) {
-            (self.region_mapping, self.in_blocks) = (mapping, in_blocks);
+            self.region_mapping = mapping;
+            self.in_blocks = in_blocks;
             self.map_all();
         }
         mapping.attribute()
@@ -436,29 +364,6 @@ impl KernelSpace {
         unsafe { Self::view(layout::REGION..layout::REGION + layout::REGION_SIZE) }
     }
 
-    fn sent(&self) -> Range<u64> {
-        SPARE.start..SPARE.start + self.upload.map_or(0, |shape| shape.sent())
-    }
-
-    /// Room for one frame of an upload, and for the bytes that [`Self::reserve`] was told of.
-    pub fn upload_buffers(&mut self) -> (&mut [u8], &mut [u8]) {
-        // SAFETY: `new` maps the first and `reserve` the second, they are apart, and `self` stays borrowed.
-        unsafe { (Self::view(FRAME), Self::view(self.sent())) }
-    }
-
-    /// Where kernels see the upload's code.
-    pub(super) fn code(&self) -> Range<u64> {
-        layout::CODE..layout::CODE + self.upload.map_or(0, |shape| shape.code)
-    }
-
-    /// Makes an upload that has arrived whole ready to run. Its code is cleaned to where fetches read, and
-    /// the window invalidates the instruction cache of the core that runs it.
-    pub fn publish_upload(&mut self) {
-        self.reset();
-        self.install_data(0..u64::MAX);
-        cache::clean(Span::covering(self.code()));
-    }
-
     /// Writes the few instructions that load a kernel's arguments, and cleans them likewise.
     pub(super) fn write_generated(&mut self, address: u64, code: &[u32]) {
         let offset = address - layout::GENERATED;
@@ -466,17 +371,5 @@ impl KernelSpace {
         let page: &mut [u32] = unsafe { Self::view(GENERATED..GENERATED + PAGE) };
         page[offset as usize / 4..][..code.len()].copy_from_slice(code);
         cache::clean(Span::covering(GENERATED + offset..GENERATED + offset + size_of_val(code) as u64));
-    }
-
-    /// Gives those of the upload's variables that lie `within` these addresses their first values.
-    fn install_data(&mut self, within: Range<u64>) {
-        let Some(shape) = self.upload else { return };
-        let start = within.start.max(shape.data_address);
-        let end = within.end.min(shape.data_address + shape.data);
-        if start < end {
-            // SAFETY: `reserve` maps both, to different RAM, and `self` is borrowed.
-            let [sent, data] = [self.sent(), start..end].map(|bytes| unsafe { Self::view::<u8>(bytes) });
-            data.copy_from_slice(&sent[(shape.code + start - shape.data_address) as usize..][..data.len()]);
-        }
     }
 }
