@@ -10,7 +10,9 @@ fn main() -> anyhow::Result<()> {
     println!("cargo::rerun-if-changed=boards");
     println!("cargo::rerun-if-changed=src/compile/support/include");
     if cfg!(feature = "embed") && env::var("PROFILE")? == "release" {
-        parts::SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed=../{source}"));
+        for source in parts::SOURCES.iter() {
+            println!("cargo::rerun-if-changed=../{source}");
+        }
         let other_host = env::var("TARGET").ok().filter(|target| env::var("HOST").as_ref() != Ok(target));
         parts::build_for(other_host.as_deref(), Path::new(".."), Path::new(&env::var("OUT_DIR")?))?;
         println!("cargo::rustc-cfg=embedded");

@@ -40,16 +40,16 @@ fn status_of(error: &anyhow::Error) -> u8 {
 
 impl<Commands: Subcommand> CommandLine<Commands> {
     /// Has `obey` carry the command out, and cleans up after it however it ends.
-    pub fn run(self, obey: impl FnOnce(Commands) -> Result<Outcome>) -> ExitCode {
+    pub fn run(self, obey: impl FnOnce(Commands) -> Result<Conclusion>) -> ExitCode {
         if self.verbose {
             baremeter_setup::commands::be_verbose();
         }
         let result = process::clean_up_on_signals().and_then(|()| obey(self.command));
         process::clean_up();
         let status = match result {
-            Ok(Outcome::Passed) => 0,
-            Ok(Outcome::Failed) => 1,
-            Ok(Outcome::Refused) => 2,
+            Ok(Conclusion::Passed) => 0,
+            Ok(Conclusion::Failed) => 1,
+            Ok(Conclusion::Refused) => 2,
             Err(error) => {
                 tell!("error: {error:#}");
                 status_of(&error)
@@ -131,8 +131,8 @@ Examples:
 }
 
 impl Command {
-    pub fn run(self) -> Result<Outcome> {
-        let passed = |()| Outcome::Passed;
+    pub fn run(self) -> Result<Conclusion> {
+        let passed = |()| Conclusion::Passed;
         match self {
             Command::Run(options) => run::run(&options),
             Command::Sweep(options) => sweep::run(&options),

@@ -167,7 +167,7 @@ impl<Name> Expression<Name> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     /// Every name stands for 0.
     fn evaluate(text: &str) -> Result<Result<f64, Undefined>, BadInput> {
@@ -231,7 +231,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(3000))]
 
         #[test]
         fn a_random_formula_has_the_value_that_it_was_built_with((text, _, value) in formulas()) {

@@ -114,12 +114,13 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), BadInput> {
 
 /// Refuses to replace a file that the user may have edited, unless it is empty.
 pub fn ensure_unused(path: &Path) -> Result<(), BadInput> {
-    match path.metadata().is_ok_and(|old| old.len() > 0) {
-        true => {
-            Err(bad!("{} exists, and may hold your changes; remove it or give another name", path.display()))
-        }
-        false => Ok(()),
+    if path.metadata().is_ok_and(|old| old.len() > 0) {
+        return Err(bad!(
+            "{} exists, and may hold your changes; remove it or give another name",
+            path.display()
+        ));
     }
+    Ok(())
 }
 
 /// Which file a path names, however it is spelt and whether or not the file exists yet.
@@ -154,7 +155,8 @@ pub fn keep_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<(), BadInput>
     const SOURCES: [&str; 13] =
         ["a", "c", "c++", "cc", "cpp", "cxx", "dtb", "h", "hpp", "o", "rs", "s", "toml"];
     for (index, output) in outputs.iter().enumerate() {
-        let (Some(own), name) = (identity(output), output.display()) else { continue };
+        let Some(own) = identity(output) else { continue };
+        let name = output.display();
         let mut others = outputs[..index].iter().copied().chain(inputs.iter().map(PathBuf::as_path));
         if others.any(|other| identity(other).as_ref() == Some(&own)) {
             return Err(bad!("{name} would be overwritten; give the output another name"));

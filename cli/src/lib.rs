@@ -23,9 +23,20 @@ mod report;
 mod targets;
 
 pub use command_line::{Command, CommandLine};
-pub use commands::Outcome;
+pub use commands::Conclusion;
 pub use compile::c_compiler;
 pub use parts::Parts;
 
 /// The target triple of this program.
 pub const HOST: &str = env!("HOST");
+
+/// The set-up of every property test: the same cases on each run, and no files left behind.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0x5eed),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -106,7 +106,8 @@ mod tests {
     #[ignore = "needs BAREMETER_DATA"]
     fn every_metric_has_arms_formula_on_every_core_with_data() {
         let folder = std::path::PathBuf::from(std::env::var("BAREMETER_DATA").unwrap()).join("arm-pmu-data");
-        let (mut checked, mut random) = (std::collections::BTreeSet::new(), fastrand::Rng::with_seed(1));
+        let mut checked = std::collections::BTreeSet::new();
+        let mut random = fastrand::Rng::with_seed(1);
         for name in ["n1", "n2-r0p0", "n2", "n3", "v1", "v2", "v3"] {
             let file = std::fs::read(folder.join(format!("telemetry-neoverse-{name}.json"))).unwrap();
             let file: Json = serde_json::from_slice(&file).unwrap();
@@ -121,8 +122,8 @@ mod tests {
                     | field("minor_revision"),
             );
             for metric in METRICS {
-                let (ours, arms) =
-                    (formula_on(metric, core, None), file["metrics"][metric.key]["formula"].as_str());
+                let ours = formula_on(metric, core, None);
+                let arms = file["metrics"][metric.key]["formula"].as_str();
                 assert!(
                     metric.kind != Kind::TopDown || ours.is_some() == arms.is_some(),
                     "{} on {name}",
@@ -130,7 +131,8 @@ mod tests {
                 );
                 let Some(arms) = arms else { continue };
                 // Two formulas that agree on random counts are the same.
-                let (seed, ours) = (random.u64(..), ours.unwrap());
+                let seed = random.u64(..);
+                let ours = ours.unwrap();
                 let count = |event: &Event| {
                     let is_in_group = !metric.formula.is_empty() || TopDown::events(core).contains(event);
                     assert!(is_in_group, "@topdown lacks {event} on {name}");

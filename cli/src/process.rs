@@ -58,10 +58,9 @@ fn end(child: &Mutex<process::Child>, patience: Duration) {
 
 impl Owned {
     fn release(&mut self) {
-        self.children
-            .drain(..)
-            .filter_map(|child| child.upgrade())
-            .for_each(|child| end(&child, TIME_TO_END));
+        for child in self.children.drain(..).filter_map(|child| child.upgrade()) {
+            end(&child, TIME_TO_END);
+        }
         for step in self.last_steps.drain(..) {
             step();
         }

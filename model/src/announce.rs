@@ -18,7 +18,8 @@ pub fn announce(tree: &[u8], config: &Config) -> Result<Vec<u8>, BadInput> {
     let memory =
         memory.ok_or_else(|| bad!("the machine's RAM is not the one bank that the model was told of"))?;
 
-    let (strings, strings_size) = (fdt.field(header::STRINGS), fdt.field(header::STRINGS_SIZE));
+    let strings = fdt.field(header::STRINGS);
+    let strings_size = fdt.field(header::STRINGS_SIZE);
     let mut out = tree
         .get(..strings + strings_size)
         .filter(|_| strings > chosen.offset)
@@ -34,7 +35,8 @@ pub fn announce(tree: &[u8], config: &Config) -> Result<Vec<u8>, BadInput> {
         properties.resize(properties.len().next_multiple_of(4), 0);
         out.extend(name.bytes().chain([0]));
     }
-    let (grown, strings_size) = (properties.len(), out.len() - strings);
+    let grown = properties.len();
+    let strings_size = out.len() - strings;
     out.splice(chosen.offset..chosen.offset, properties);
     for (field, value) in [
         (header::TOTAL_SIZE, out.len().max(fdt.field(header::TOTAL_SIZE))),
@@ -65,10 +67,13 @@ mod tests {
         tree.property_string("device_type", "memory")?;
         tree.property_array_u64("reg", &[0x4000_0000, 258 << 20])?;
         tree.end_node(memory)?;
-        let (cpus, cpu) = (tree.begin_node("cpus")?, tree.begin_node("cpu@0")?);
+        let cpus = tree.begin_node("cpus")?;
+        let cpu = tree.begin_node("cpu@0")?;
         tree.property_string("device_type", "cpu")?;
         tree.property_array_u32("reg", &[0, 0, 0])?;
-        [cpu, cpus, root].into_iter().try_for_each(|node| tree.end_node(node))?;
+        for node in [cpu, cpus, root] {
+            tree.end_node(node)?;
+        }
 
         let announced = announce(&tree.finish()?, &config).unwrap();
         let board = Board::new(Fdt::new(&announced).unwrap()).unwrap();

@@ -26,10 +26,14 @@ pub struct Attribution {
 impl fmt::Display for Attribution {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:x} {:x}", self.core, number_of(self.label))?;
-        self.events.iter().try_for_each(|event| write!(f, " {:x}", event.0))?;
+        for event in &self.events {
+            write!(f, " {:x}", event.0)?;
+        }
         for Site { address, opcode, counts } in &self.sites {
             write!(f, "\n{address:x} {opcode:x}")?;
-            counts.iter().try_for_each(|count| write!(f, " {count:x}"))?;
+            for count in counts {
+                write!(f, " {count:x}")?;
+            }
         }
         f.write_str(END)
     }
@@ -76,10 +80,10 @@ impl Attribution {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index};
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn the_text_reads_back_but_not_if_it_is_cut(sites: Vec<(u64, u32, [u64; 2])>, label: Option<(u8, bool)>, cut: Index) {

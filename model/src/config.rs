@@ -1,32 +1,57 @@
-//! What the host tells the plugin, as `NAME=VALUE` arguments.
+//! What the host tells the plugin, as one argument of JSON.
 
 use crate::profile::Profile;
 use baremeter_monitor::{RAM_START, SIZE};
 use baremeter_pmu::event::Event;
-use baremeter_protocol::{
-    input::{BadInput, assignment, number},
-    model::ModelSetup,
-};
+use baremeter_protocol::{bad, input::BadInput, model::ModelSetup};
+use serde::{Deserialize, Serialize};
 
 /// Starts every message of the plugin's.
 pub const MESSAGE: &str = "modelled PMU: ";
 /// The most RAM that a guest can have: line numbers are kept in 32 bits.
 pub const MAX_RAM: u64 = 64 << 30;
-/// What it has unless it needs more.
+/// The RAM that a guest has unless it needs more.
 pub const USUAL_RAM: u64 = 256 << 20;
 
+/// The plugin's one argument starts with this.
+const ARGUMENT: &str = "config=";
+
+/// Whose code the machine runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Guest {
+    /// Our own firmware. It is offered shortcuts, and a [`crate::trace::Finding`] ends the run, since its
+    /// log would otherwise have a wrong count.
+    Harness,
+    /// Anything else. A finding is a warning.
+    Other,
+}
+
 /// Which events are put down to the instructions that cause them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Attribute {
     #[default]
     Nothing,
     /// Those that the counters count, in the samples that our firmware labels.
     Samples,
     /// These, from reset to power-off.
-    Everything(Vec<Event>),
+    Everything(#[serde(with = "event_numbers")] Vec<Event>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The driver's crate has no features, so its `Event` cannot derive these.
+mod event_numbers {
+    use super::*;
+    use serde::{Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(events: &[Event], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(events.iter().map(|event| event.0))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Event>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(Event).collect())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
     pub profile: Profile,
     pub prefetch: bool,
@@ -34,11 +59,10 @@ pub struct Config {
     pub ram: u64,
     /// Where an ELF guest starts. An Image starts where the machine's boot stub says.
     pub entry: Option<u64>,
-    /// A [`crate::trace::Finding`] ends the run; otherwise it is a warning.
-    pub strict: bool,
+    pub guest: Guest,
     /// Code from this address up is not followed: it counts nothing, and leaves the caches as they are.
     pub ignore_from: Option<u64>,
-    /// How many the machine has. The emulator says that itself, so it is not an argument.
+    /// How many cores the machine has. The plugin takes the emulator's word for it.
     pub cores: usize,
     pub attribute: Attribute,
     /// The file to which each [`crate::attribution::Attribution`] is appended.
@@ -58,7 +82,7 @@ impl Config {
             prefetch: true,
             ram: USUAL_RAM,
             entry: None,
-            strict: true,
+            guest: Guest::Harness,
             ignore_from: None,
             cores: 1,
             attribute: Attribute::Nothing,
@@ -85,62 +109,21 @@ impl Config {
         let checksum = self.profile.checksum;
         let figures = checksum.map_or("built-in".into(), |checksum| format!("{checksum:08x}"));
         let mut settings = vec![("prefetch".into(), prefetch.into()), ("figures".into(), figures)];
-        settings.extend(checksum.map(|_| (ModelSetup::CORE_NAME.into(), self.profile.name.clone())));
-        settings.extend(checksum.map(|_| (ModelSetup::WIDTH.into(), self.profile.timing.width.to_string())));
+        if checksum.is_some() {
+            settings.push((ModelSetup::CORE_NAME.into(), self.profile.name.clone()));
+            settings.push((ModelSetup::WIDTH.into(), self.profile.timing.width.to_string()));
+        }
         ModelSetup { revision: crate::REVISION, settings }
     }
 
-    pub fn arguments(&self) -> Vec<String> {
-        let Self { ref profile, prefetch, ram, entry, strict, interrupt_socket, .. } = *self;
-        let mut arguments: Vec<_> =
-            profile.figures().iter().map(|(key, text)| format!("{key}={text}")).collect();
-        arguments.extend([
-            format!("prefetch={}", u8::from(prefetch)),
-            format!("ram={ram}"),
-            format!("strict={}", u8::from(strict)),
-        ]);
-        arguments.extend(entry.map(|entry| format!("entry={entry}")));
-        arguments.extend(self.ignore_from.map(|address| format!("ignore_from={address}")));
-        arguments.extend(profile.checksum.map(|checksum| format!("checksum={checksum}")));
-        arguments.extend(interrupt_socket.map(|descriptor| format!("interrupt_socket={descriptor}")));
-        arguments.extend(self.gic_socket.map(|descriptor| format!("gic_socket={descriptor}")));
-        arguments.extend(self.console_socket.map(|descriptor| format!("console_socket={descriptor}")));
-        arguments.extend(self.attribution_file.iter().map(|path| format!("attribution_file={path}")));
-        arguments.extend(match &self.attribute {
-            Attribute::Nothing => None,
-            Attribute::Samples => Some("attribute=samples".into()),
-            Attribute::Everything(events) => {
-                let numbers: Vec<_> = events.iter().map(|event| event.0.to_string()).collect();
-                Some(format!("attribute={}", numbers.join(":")))
-            }
-        });
-        arguments
+    pub fn to_argument(&self) -> String {
+        format!("{ARGUMENT}{}", serde_json::to_string(self).expect("no map has a key that is not text"))
     }
 
-    pub fn from_arguments<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self, BadInput> {
-        let mut config = Self::new(Profile::default());
-        for argument in arguments {
-            match assignment(argument)? {
-                ("prefetch", on) => config.prefetch = on != "0",
-                ("ram", bytes) => config.ram = number(bytes)?,
-                ("strict", on) => config.strict = on != "0",
-                ("entry", address) => config.entry = Some(number(address)?),
-                ("ignore_from", address) => config.ignore_from = Some(number(address)?),
-                ("checksum", checksum) => config.profile.checksum = Some(number(checksum)?),
-                ("interrupt_socket", descriptor) => config.interrupt_socket = Some(number(descriptor)?),
-                ("gic_socket", descriptor) => config.gic_socket = Some(number(descriptor)?),
-                ("console_socket", descriptor) => config.console_socket = Some(number(descriptor)?),
-                ("attribution_file", path) => config.attribution_file = Some(path.into()),
-                ("attribute", "samples") => config.attribute = Attribute::Samples,
-                ("attribute", events) => {
-                    let events = events.split(':').map(|event| number(event).map(Event));
-                    config.attribute = Attribute::Everything(events.collect::<Result<_, _>>()?);
-                }
-                (key, text) => config.profile.set(key, text)?,
-            }
-        }
-        config.profile.check().map_err(|(_, why)| why)?;
-        Ok(config)
+    pub fn from_argument(argument: &str) -> Result<Self, BadInput> {
+        let json =
+            argument.strip_prefix(ARGUMENT).ok_or_else(|| bad!("expected an argument {ARGUMENT}JSON"))?;
+        serde_json::from_str(json).map_err(|error| bad!("{error}"))
     }
 }
 
@@ -149,7 +132,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_configuration_survives_its_arguments() {
+    fn a_configuration_survives_its_argument() {
         let profile =
             Profile::from_file("a", "base = 'cortex-a55'\nl1d = { size = '48K', ways = 3 }").unwrap();
         let config = Config {
@@ -157,7 +140,7 @@ mod tests {
             prefetch: false,
             ram: 1 << 30,
             entry: Some(1 << 31),
-            strict: false,
+            guest: Guest::Other,
             ignore_from: Some(u64::MAX << 12),
             cores: 1,
             attribute: Attribute::Everything(vec![Event(3), Event(0x4005)]),
@@ -166,6 +149,6 @@ mod tests {
             gic_socket: Some(9),
             console_socket: Some(8),
         };
-        assert_eq!(Config::from_arguments(config.arguments().iter().map(String::as_str)), Ok(config));
+        assert_eq!(Config::from_argument(&config.to_argument()), Ok(config));
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! - [`trace`] watches an emulator, and works out what really happened: these instructions retired,
 //!   that address was accessed, an exception was taken.
-//! - `core` is one core. It translates each access, passes it on, and counts the outcome. When
+//! - `core` is one core. It translates each access, passes it on, and counts what happened. When
 //!   asked, it also follows each instruction, which `isa` decodes.
 //! - `memory` is the caches. An access returns where it was served and what it evicted.
 
@@ -24,3 +24,14 @@ pub use memory::{OneSet, Ram};
 
 /// Goes up whenever a change to the model or to the firmware changes a count. Version 0.1.0 was 1.
 pub const REVISION: u32 = 7;
+
+/// The set-up of every property test: the same cases on each run, and no files left behind.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0x5eed),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

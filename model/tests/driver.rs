@@ -11,14 +11,17 @@ use baremeter_pmu::{
 };
 
 fn loads(guest: &Guest, count: u64) {
-    (0..count).for_each(|line| guest.run(0x4000_0004, &[LDR, BR], &[0x8000_0000 + 64 * line]));
+    for line in 0..count {
+        guest.run(0x4000_0004, &[LDR, BR], &[0x8000_0000 + 64 * line]);
+    }
 }
 
 fn bank_of_loads(guest: &Guest) -> (Bank<Guest>, Counter) {
-    let (mut bank, counter) = (Bank::new(guest.pmu()), Counter::event(2).unwrap());
-    [Control::Os(true), Control::Set(MEM_ACCESS), Control::Enable(true)]
-        .into_iter()
-        .for_each(|word| bank.control(counter, word));
+    let mut bank = Bank::new(guest.pmu());
+    let counter = Counter::event(2).unwrap();
+    for word in [Control::Os(true), Control::Set(MEM_ACCESS), Control::Enable(true)] {
+        bank.control(counter, word);
+    }
     (bank, counter)
 }
 
@@ -27,7 +30,7 @@ fn the_easy_way_gives_unsupported_for_what_the_core_or_the_model_lacks() {
     let guest = Guest::new("cortex-a53");
     let counts =
         guest.pmu().measure([L1D_CACHE_REFILL, L1D_CACHE_RD, BUS_CYCLES, Event(0xc2), L1D_CACHE_WB], || {
-            loads(&guest, 7)
+            loads(&guest, 7);
         });
     assert_eq!(
         counts,
@@ -44,10 +47,8 @@ fn the_easy_way_gives_unsupported_for_what_the_core_or_the_model_lacks() {
 #[test]
 fn the_driver_supports_no_event_that_the_model_does_not_count() {
     for profile in built_in_names().map(|name| Profile::named(name).unwrap()) {
-        let (mut pmu, modelled) = (
-            Guest::new(&profile.name).pmu(),
-            baremeter_model::model_info(&baremeter_model::config::Config::new(profile.clone())),
-        );
+        let mut pmu = Guest::new(&profile.name).pmu();
+        let modelled = baremeter_model::model_info(&baremeter_model::config::Config::new(profile.clone()));
         for event in (0..=u16::MAX).map(Event).filter(|&event| event != CHAIN) {
             let is_modelled = modelled.counted.contains(&event) || modelled.estimated.contains(&event);
             // For SVE's events, the ID registers have nothing that it could go by.

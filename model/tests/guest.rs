@@ -91,7 +91,8 @@ impl Guest {
 
     pub fn with(config: Config) -> Self {
         let config = Config { prefetch: false, cores: 2, ram: 3 << 30, ..config };
-        let (midr, requests) = (config.profile.midr(), &*Box::leak(Box::<Requests>::default()));
+        let midr = config.profile.midr();
+        let requests = &*Box::leak(Box::<Requests>::default());
         Self::start(Box::leak(Box::new(Machine::new(config, &Tables, requests))), 0, midr, requests)
     }
 
@@ -129,9 +130,12 @@ impl Guest {
 
     /// Runs a block. Its loads and stores take `addresses` in turn, and the first that has none faults.
     pub fn run(&self, pc: u64, ops: &[u32], addresses: &[u64]) {
-        let (trace, mut addresses) = (&mut self.state.borrow_mut().trace, addresses.iter());
+        let trace = &mut self.state.borrow_mut().trace;
+        let mut addresses = addresses.iter();
         for hooks in decode_block(pc, ops, true) {
-            hooks.segment.into_iter().for_each(|segment| trace.enter(Box::leak(Box::new(segment))));
+            if let Some(segment) = hooks.segment {
+                trace.enter(Box::leak(Box::new(segment)));
+            }
             let Some(access) = hooks.access else { continue };
             match (addresses.next(), access.size(), access.direction()) {
                 (None, ..) => return,
@@ -146,7 +150,8 @@ impl Guest {
     pub fn trap(&self, esr: u64, value: u64) -> Mailbox {
         self.run(TRAPPING_CODE, &[0xd53b_9c00], &[]);
         let state = &mut *self.state.borrow_mut();
-        let (spsr, interrupt) = (state.el << 2, state.is_interrupting);
+        let spsr = state.el << 2;
+        let interrupt = state.is_interrupting;
         let mut mailbox = Mailbox {
             question: Question::Trap,
             esr,

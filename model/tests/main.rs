@@ -1,5 +1,6 @@
 //! The model without an emulator: hand-made traces, and the real driver on the modelled PMU.
 
+mod cold_cache;
 mod driver;
 mod guest;
 mod replay;

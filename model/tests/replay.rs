@@ -100,8 +100,10 @@ fn a_jump_from_el1_into_the_vectors_is_no_exception_from_el0() {
 fn a_walk_reads_each_level_and_a_broadcast_tlbi_reaches_another_core() {
     const TLBI_VAAE1: [u8; 5] = [1, 0, 8, 7, 3];
     const TLBI_VAAE1IS: [u8; 5] = [1, 0, 8, 3, 3];
-    let (guest, in_a_small_block) = (Guest::new("neoverse-n2"), 3 << 30);
-    let (other, load) = (guest.other_core(1), || guest.run(CODE, &[LDR, BR], &[in_a_small_block]));
+    let guest = Guest::new("neoverse-n2");
+    let in_a_small_block = 3 << 30;
+    let other = guest.other_core(1);
+    let load = || guest.run(CODE, &[LDR, BR], &[in_a_small_block]);
     let after = |tlbi| {
         counts(&guest, [DTLB_WALK, L2D_CACHE_RD], || {
             other.system(tlbi, Some(in_a_small_block >> 12));

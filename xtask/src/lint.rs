@@ -2,7 +2,7 @@
 
 use crate::licences;
 use anyhow::Result;
-use baremeter::Outcome;
+use baremeter::Conclusion;
 use baremeter_setup::{
     install, output,
     rust::{SOFT_FLOAT, Toolchain, cargo},
@@ -37,7 +37,7 @@ fn loose_files(checkout: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub fn run() -> Result<Outcome> {
+pub fn run() -> Result<Conclusion> {
     let checkout = crate::checkout();
     // rustup's minimal profile has neither.
     if ["fmt", "clippy"].iter().any(|tool| output(cargo().args([tool, "--version"])).is_err()) {
@@ -65,5 +65,5 @@ pub fn run() -> Result<Outcome> {
         is_clean = false;
     }
     tell!("Format, clippy and licences: {}.", if is_clean { "clean" } else { "FAILED" });
-    Ok(if is_clean { Outcome::Passed } else { Outcome::Failed })
+    Ok(if is_clean { Conclusion::Passed } else { Conclusion::Failed })
 }

@@ -8,7 +8,7 @@ mod licences;
 mod lint;
 mod test;
 
-use baremeter::{CommandLine, Outcome};
+use baremeter::{CommandLine, Conclusion};
 use clap::{Parser, Subcommand};
 use std::{path::Path, process::ExitCode};
 
@@ -34,6 +34,6 @@ fn main() -> ExitCode {
         Command::Baremeter(command) => command.run(),
         Command::Test(options) => test::run(&options),
         Command::Lint => lint::run(),
-        Command::Dist => dist::run().map(|()| Outcome::Passed),
+        Command::Dist => dist::run().map(|()| Conclusion::Passed),
     })
 }

@@ -5,7 +5,7 @@
 
 use crate::lint;
 use anyhow::{Result, ensure};
-use baremeter::Outcome;
+use baremeter::Conclusion;
 use baremeter_setup::{
     install,
     rust::{HARD_FLOAT, Toolchain, cargo},
@@ -62,9 +62,9 @@ fn needs() -> [(&'static str, bool, &'static str); 13] {
     ]
 }
 
-pub fn run(options: &Options) -> Result<Outcome> {
-    let (checkout, unmet) =
-        (crate::checkout(), needs().into_iter().filter(|need| !need.1).collect::<Vec<_>>());
+pub fn run(options: &Options) -> Result<Conclusion> {
+    let checkout = crate::checkout();
+    let unmet = needs().into_iter().filter(|need| !need.1).collect::<Vec<_>>();
     let not_run: Vec<String> = unmet
         .iter()
         .map(|(mark, _, need)| format!("NOT RUN: the tests named *{mark}*, which need {need}"))
@@ -75,8 +75,8 @@ pub fn run(options: &Options) -> Result<Outcome> {
     }
     Toolchain::find()?.target(HARD_FLOAT)?;
     baremeter::Parts::get()?;
-    if options.filter.is_none() && lint::run()? == Outcome::Failed {
-        return Ok(Outcome::Failed);
+    if options.filter.is_none() && lint::run()? == Conclusion::Failed {
+        return Ok(Conclusion::Failed);
     }
     let mut tests = cargo();
     // With the features of `cargo xtask`, so that no test needs an embedded build.
@@ -93,6 +93,8 @@ pub fn run(options: &Options) -> Result<Outcome> {
         .args(unmet.iter().flat_map(|need| ["--skip", need.0]))
         .status()?
         .success();
-    not_run.iter().for_each(|line| tell!("{line}"));
-    Ok(if passed { Outcome::Passed } else { Outcome::Failed })
+    for line in not_run.iter() {
+        tell!("{line}");
+    }
+    Ok(if passed { Conclusion::Passed } else { Conclusion::Failed })
 }

@@ -78,9 +78,11 @@ pub fn build_for(host: Option<&str>, checkout: &Path, out: &Path) -> Result<()> 
     if is_fresh(checkout, &stamp) {
         return Ok(());
     }
-    let (started, target) = (SystemTime::now(), Toolchain::find()?.target(SOFT_FLOAT)?);
+    let started = SystemTime::now();
+    let target = Toolchain::find()?.target(SOFT_FLOAT)?;
     tell!("Building the firmware and the modelled PMU.");
-    let (mut firmware, mut plugin) = (target.cargo("build", ERRATA), cargo());
+    let mut firmware = target.cargo("build", ERRATA);
+    let mut plugin = cargo();
     firmware.args(["--profile", "firmware", "--bins", "-p", "baremeter-firmware", "-p", "baremeter-monitor"]);
     plugin.args(["build", "--profile", "plugin", "-p", "baremeter-plugin"]);
     plugin.args(host.into_iter().flat_map(|host| ["--target", host]));

@@ -86,8 +86,11 @@ impl Target {
 
     /// A Cargo subcommand that builds for this target.
     pub fn cargo(&self, subcommand: &str, rustc_flags: &[&str]) -> Command {
-        let (mut cargo, mut flags) = (cargo(), self.flag());
-        rustc_flags.iter().for_each(|flag| flags.push(format!("\x1f{flag}")));
+        let mut cargo = cargo();
+        let mut flags = self.flag();
+        for flag in rustc_flags.iter() {
+            flags.push(format!("\x1f{flag}"));
+        }
         cargo.args([subcommand, "--target", &self.name]).env("CARGO_ENCODED_RUSTFLAGS", flags);
         cargo
     }

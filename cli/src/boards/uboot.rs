@@ -44,14 +44,16 @@ impl<'a> UBoot<'a> {
         let before = link.received.len();
         link.send(&[CANCEL])?;
         link.settle(MOMENT, 2 * MOMENT)?;
-        let (reply, prompt) = (&link.received[before..], last_line(&link.received));
+        let reply = &link.received[before..];
+        let prompt = last_line(&link.received);
         Ok((holds(reply, INTERRUPTED) && !prompt.is_empty() && !holds(prompt, INTERRUPTED))
             .then(|| prompt.into()))
     }
 
     /// Stops the countdown or finds the prompt. It never types Enter, which would repeat a command.
     fn interrupt(link: &'a mut Link, stop_key: Option<&str>, timeout: Duration) -> Result<Self> {
-        let (started, mut has_nudged) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut has_nudged = false;
         while started.elapsed() < timeout {
             for key in stop_key.as_ref().map_or(&USUAL_STOP_KEYS[..], std::slice::from_ref) {
                 link.send(key.as_bytes())?;

@@ -1,7 +1,7 @@
 //! `annotate`: measures kernels as `run` does, and says which of their code caused the events.
 
 use super::{
-    Outcome,
+    Conclusion,
     measure::{MeasureOptions, set_parameter},
 };
 use crate::{
@@ -42,7 +42,9 @@ fn callgrind_text(log: &Log, annotations: &[Annotation]) -> String {
     let mut events = annotations[0].breakdown.events.clone();
     events.retain(|event| annotations.iter().all(|own| own.breakdown.events.contains(event)));
     let mut all = Breakdown::new(events);
-    annotations.iter().for_each(|own| all.merge(&own.breakdown));
+    for own in annotations.iter() {
+        all.merge(&own.breakdown);
+    }
     let readings = || log.results.iter().flat_map(|result| &result.readings);
     let is_estimated = |event: &&String| {
         readings().any(|own| own.0.to_string() == **event && own.1.status() == Status::Estimated)
@@ -66,7 +68,7 @@ fn note_differing_samples(log: &mut Log) {
     }
 }
 
-pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<Outcome> {
+pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<Conclusion> {
     let annotations = OnceCell::new();
     let obtain = |expectations: Option<&_>| {
         if !measure.target.is_modelled() {
@@ -86,7 +88,9 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<O
             }
         }
         measure.add_expected_events(&mut jobs, expectations)?;
-        measure.parameters.iter().try_for_each(|setting| set_parameter(&mut jobs, setting))?;
+        for setting in &measure.parameters {
+            set_parameter(&mut jobs, setting)?;
+        }
         let file = AttributionFile::new()?;
         let mut log = measure.measure_into(&jobs, Some(file.clone()))?;
         note_differing_samples(&mut log);

@@ -1,7 +1,7 @@
 //! `check`: a saved log, through the same judgement as a live run.
 
 use super::{
-    Outcome,
+    Conclusion,
     conclude::{Files, ResultOptions},
 };
 use crate::{expect, files, log::Log};
@@ -19,7 +19,7 @@ pub struct Options {
     results: ResultOptions,
 }
 
-pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Outcome> {
+pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Conclusion> {
     write_expect.as_deref().map(files::ensure_unused).transpose()?;
     let show = |log: &Log| {
         if let Some(file) = write_expect.as_ref().filter(|_| log.ensure_measured().is_ok()) {

@@ -1,6 +1,6 @@
 //! From a log to output and an exit status. Live runs and saved logs both end here.
 
-use super::Outcome;
+use super::Conclusion;
 use crate::{
     expect::{Expectations, Finding},
     files,
@@ -33,7 +33,7 @@ pub struct Files<'a> {
 
 impl ResultOptions {
     /// Gets a log from `obtain`, shows it and judges it. `files` are the command's others.
-    pub fn conclude(&self, files: Files, obtain: impl FnOnce() -> Result<Log>) -> Result<Outcome> {
+    pub fn conclude(&self, files: Files, obtain: impl FnOnce() -> Result<Log>) -> Result<Conclusion> {
         self.conclude_with(files, |_| obtain(), |log| self.style.results(log), |_| Vec::new())
     }
 
@@ -44,7 +44,7 @@ impl ResultOptions {
         obtain: impl FnOnce(Option<&Expectations>) -> Result<Log>,
         show: impl FnOnce(&Log) -> Result<String>,
         more_findings: impl FnOnce(&Log) -> Vec<Finding>,
-    ) -> Result<Outcome> {
+    ) -> Result<Conclusion> {
         inputs.extend(self.expect.clone());
         outputs.extend(self.junit.as_deref());
         files::keep_apart(&outputs, &inputs)?;
@@ -76,7 +76,7 @@ impl ResultOptions {
     }
 }
 
-fn report_findings(findings: &[Finding]) -> Outcome {
+fn report_findings(findings: &[Finding]) -> Conclusion {
     let failures: Vec<_> =
         findings.iter().filter_map(|finding| Some((finding, finding.failure.as_ref()?))).collect();
     for (Finding { place, group, name, .. }, why) in &failures {
@@ -87,5 +87,5 @@ fn report_findings(findings: &[Finding]) -> Outcome {
         (0, all) => tell!("{all} of {all} expectations hold."),
         (failed, all) => tell!("{failed} of {all} expectations failed."),
     }
-    if failures.is_empty() { Outcome::Passed } else { Outcome::Failed }
+    if failures.is_empty() { Conclusion::Passed } else { Conclusion::Failed }
 }

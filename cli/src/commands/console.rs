@@ -1,6 +1,6 @@
 //! `console`: passes lines to the firmware's prompt, and its replies back.
 
-use super::Outcome;
+use super::Conclusion;
 use crate::{
     files, report,
     targets::{Error, MachineSpec, Session, TargetOptions},
@@ -35,14 +35,15 @@ fn next_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
     Ok((!line.is_empty()).then(|| encoding_rs::UTF_8.decode(&line).0.trim_end_matches(['\r', '\n']).into()))
 }
 
-pub fn run(options: &Options) -> Result<Outcome> {
+pub fn run(options: &Options) -> Result<Conclusion> {
     let mut inputs = options.target.inputs();
     inputs.push("/dev/stdin".into());
     files::keep_apart(options.log.as_deref().as_slice(), &inputs)?;
-    let needs = MachineSpec { counts_harness: true, ..MachineSpec::cores(4) };
-    let mut session = Session::open(&options.target, needs, options.log.as_deref())?;
+    let spec = MachineSpec { counts_harness: true, ..MachineSpec::cores(4) };
+    let mut session = Session::open(&options.target, spec, options.log.as_deref())?;
     session.link.transcript.keep()?;
-    let (mut input, mut outcome) = (io::stdin().lock(), Outcome::Passed);
+    let mut input = io::stdin().lock();
+    let mut outcome = Conclusion::Passed;
     let is_interactive = input.is_terminal();
     if is_interactive {
         let log = session.record(|_| Ok(()))?;
@@ -71,11 +72,11 @@ pub fn run(options: &Options) -> Result<Outcome> {
                 Ok(reply) => files::print(reply)?,
                 Err(refusal @ Error::Refused(_)) => {
                     tell!("{ERROR}{refusal}");
-                    outcome = Outcome::Refused;
+                    outcome = Conclusion::Refused;
                 }
                 Err(error) => return Err(error.into()),
             }
         }
     }
-    Ok(if is_interactive { Outcome::Passed } else { outcome })
+    Ok(if is_interactive { Conclusion::Passed } else { outcome })
 }

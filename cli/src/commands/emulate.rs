@@ -8,7 +8,7 @@ use crate::{
     targets::{ModelOptions, QemuOptions, Timeout, qemu::Launch},
 };
 use anyhow::{Result, bail};
-use baremeter_model::config::{Config, MAX_RAM};
+use baremeter_model::config::{Config, Guest, MAX_RAM};
 use baremeter_protocol::{
     bad,
     input::{BadInput, Size, size},
@@ -65,7 +65,8 @@ fn ram(text: &str) -> Result<u64, BadInput> {
 fn elf_entry(path: &Path, bytes: &[u8]) -> Result<Option<u64>, BadInput> {
     match object::File::parse(bytes) {
         Ok(object::File::Elf64(elf)) if elf.architecture() == object::Architecture::Aarch64 => {
-            let (entry, endian) = (elf.entry(), elf.endian());
+            let entry = elf.entry();
+            let endian = elf.endian();
             let offset_in = |segment: &ProgramHeader64<Endianness>| {
                 entry.checked_sub(segment.p_vaddr(endian)).filter(|&offset| offset < segment.p_filesz(endian))
             };
@@ -85,7 +86,7 @@ fn elf_entry(path: &Path, bytes: &[u8]) -> Result<Option<u64>, BadInput> {
 pub fn run(mut options: Options) -> Result<()> {
     let image = files::read(&options.image, options.ram)?;
     let entry = elf_entry(&options.image, &image)?;
-    let mut config = Config { ram: options.ram, entry, strict: false, ..options.model.config()? };
+    let mut config = Config { ram: options.ram, entry, guest: Guest::Other, ..options.model.config()? };
     options.qemu.qemu_arg.append(&mut options.rest);
     let profile = options.callgrind.as_deref().map(|output| {
         let mut inputs = options.qemu.inputs();
@@ -94,14 +95,17 @@ pub fn run(mut options: Options) -> Result<()> {
         files::keep_apart(&[output], &inputs)?;
         GuestProfile::ask_for(output, &options.events, &options.qemu, &mut config)
     });
-    let (profile, mut launch) = (profile.transpose()?, Launch::new(&options.qemu)?);
+    let profile = profile.transpose()?;
+    let mut launch = Launch::new(&options.qemu)?;
     let interrupts = launch.lend_interrupts(&mut config)?;
     launch.modelled(&config, &Parts::get()?)?;
     launch.command.args(["-serial", "stdio", "-kernel"]).arg(&options.image);
     launch.command.args(options.append.iter().flat_map(|text| ["-append".as_ref(), text.as_os_str()]));
     launch.finish(&options.qemu, 1)?;
     tell!("Modelling {}; --cpu chooses another core.", config.profile.name);
-    let (qemu, limit, started) = (launch.spawn()?, options.timeout.unwrap_or(Duration::MAX), Instant::now());
+    let qemu = launch.spawn()?;
+    let limit = options.timeout.unwrap_or(Duration::MAX);
+    let started = Instant::now();
     thread::spawn(|| interrupts.serve());
     // Much firmware never powers off, so a time-out or Ctrl-C must leave a profile too.
     let status = process::while_a_kernel_runs(|| -> Result<_> {

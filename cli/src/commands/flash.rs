@@ -1,7 +1,7 @@
 //! `image` and `flash`: the firmware as files, on a card, or through U-Boot.
 
 use super::{
-    Outcome,
+    Conclusion,
     conclude::{Files, ResultOptions},
 };
 use crate::{
@@ -72,7 +72,8 @@ pub fn image(ImageOptions { board, output }: &ImageOptions) -> Result<()> {
     let image = output.join(board.as_ref().map_or(Path::new("Image"), |board| &board.image));
     let mut contents = vec![(card::is_ours_or_absent(&image), image, Parts::get()?.image.into_owned())];
     if let Some(board) = board {
-        let (config, lines) = (output.join(&board.config), board.lines(&board.image));
+        let config = output.join(&board.config);
+        let lines = board.lines(&board.image);
         contents.push((
             fs::read(&config).map_or(true, |old| is_our_config(&old, &lines)),
             config,
@@ -104,7 +105,7 @@ fn is_our_config(file: &[u8], lines: &str) -> bool {
     str::from_utf8(file).is_ok_and(|file| without_changes(file) == without_changes(lines))
 }
 
-pub fn run(options: &Options) -> Result<Outcome> {
+pub fn run(options: &Options) -> Result<Conclusion> {
     match (&options.board, &options.to, &options.port.port) {
         (board, Some(root), _) if options.undo => {
             card::undo(board.as_ref(), root)?;
@@ -120,21 +121,23 @@ pub fn run(options: &Options) -> Result<Outcome> {
         (Some(board), None, Some(port)) => return through_u_boot(options, board, port),
         _ => unreachable!("the argument rules leave no other case"),
     }
-    Ok(Outcome::Passed)
+    Ok(Conclusion::Passed)
 }
 
 /// The firmware runs the suite as it starts, so that is the result.
-fn through_u_boot(options: &Options, board: &Board, port: &str) -> Result<Outcome> {
+fn through_u_boot(options: &Options, board: &Board, port: &str) -> Result<Conclusion> {
     let files = Files { outputs: options.log.as_deref().into_iter().collect(), ..Files::default() };
     options.results.conclude(files, || {
-        let (parts, timeout) = (Parts::get()?, options.timeout.limit);
+        let parts = Parts::get()?;
+        let timeout = options.timeout.limit;
         let mut link = Link::to_board(port, &options.port, timeout, Transcript::new(options.log.as_deref()))?;
-        let (arguments, stop_key) = (options.append.as_deref(), options.stop_key.as_deref());
+        let arguments = options.append.as_deref();
+        let stop_key = options.stop_key.as_deref();
         let booted = uboot::boot(&mut link, board, &parts.image, arguments, stop_key, timeout);
         link.transcript.keep().and(booted)?;
         let mut session = Session::after_boot(link, timeout)?;
         if options.append.as_ref().is_some_and(|arguments| arguments.contains(NO_AUTORUN)) {
-            session.order(Command::Suite(String::new()))?;
+            session.send_command(Command::Suite(String::new()))?;
         }
         session.log()
     })

@@ -92,11 +92,15 @@ pub fn events(options: &EventsOptions) -> Result<()> {
         Session::open(&options.target, MachineSpec::cores(options.core.cores_for_qemu().unwrap_or(1)), None)?;
     let cores = options.core.numbers(|| session.record(|_| Ok(())))?;
     let log = session.record(|session| {
-        Ok(cores.iter().try_for_each(|&core| session.order(Command::Events(core)).map(drop))?)
+        for &core in &cores {
+            session.send_command(Command::Events(core))?;
+        }
+        Ok(())
     })?;
     let mut table = Table::new(&["core", "number", "event", "status", "about", "reason"]);
     for offer in &log.offers {
-        let (event, midr) = (offer.event, log.core(offer.core).midr);
+        let event = offer.event;
+        let midr = log.core(offer.core).midr;
         if pattern.matches(event, midr) {
             table.push([
                 offer.core.into(),

@@ -107,7 +107,8 @@ impl MeasureOptions {
         };
         let mut jobs = match self.asm.clone() {
             Some(text) => {
-                let (init, copies) = (self.init.clone().unwrap_or_default(), self.unroll.unwrap_or(100));
+                let init = self.init.clone().unwrap_or_default();
+                let copies = self.unroll.unwrap_or(100);
                 vec![Snippet { text, init, copies }.build(&mut builder)?]
             }
             None if kernels.is_empty() => {
@@ -130,13 +131,13 @@ impl MeasureOptions {
             }
         }
         let chosen = self.core.chosen.as_ref();
-        Ok(match self.together {
-            false => jobs,
-            true if kernels.is_empty() => {
-                jobs.into_iter().map(|job| at_once(vec![job], chosen)).collect::<Result<_, _>>()?
-            }
-            true => vec![at_once(jobs, chosen)?],
-        })
+        if !self.together {
+            return Ok(jobs);
+        }
+        if kernels.is_empty() {
+            return Ok(jobs.into_iter().map(|job| at_once(vec![job], chosen)).collect::<Result<_, _>>()?);
+        }
+        Ok(vec![at_once(jobs, chosen)?])
     }
 
     /// Unless `-e` has chosen the events, each kernel also gets those that are expected of it.
@@ -168,8 +169,8 @@ impl MeasureOptions {
         } else {
             self.core.cores_for_qemu().unwrap_or(1)
         };
-        let needs = MachineSpec { units, attribution, ..MachineSpec::cores(cores) };
-        let mut session = Session::open(&self.target, needs, self.log.as_deref())?;
+        let spec = MachineSpec { units, attribution, ..MachineSpec::cores(cores) };
+        let mut session = Session::open(&self.target, spec, self.log.as_deref())?;
         measure(&mut session, jobs)
     }
 
@@ -182,14 +183,10 @@ impl MeasureOptions {
 /// Refuses a parameter that no job's kernel takes.
 pub fn ensure_taken(jobs: &[Job], name: &str) -> Result<(), BadInput> {
     let programs = || jobs.iter().flat_map(|job| job.plan.programs());
-    match programs().any(|program| program.parameter(name).is_some()) {
-        true => Ok(()),
-        false => Err(BadInput::unknown(
-            "parameter",
-            name,
-            programs().flat_map(|program| program.parameter_names()),
-        )),
+    if programs().any(|program| program.parameter(name).is_some()) {
+        return Ok(());
     }
+    Err(BadInput::unknown("parameter", name, programs().flat_map(|program| program.parameter_names())))
 }
 
 /// Gives `NAME=VALUE` to each job whose kernel takes it; at least one must.
@@ -200,7 +197,10 @@ pub fn set_parameter(jobs: &mut [Job], setting: &str) -> Result<(), BadInput> {
         Type::Integer => Given::read(value, arguments::value)?,
         floating => Given::Number(floating.read(value)?),
     };
-    jobs.iter_mut().try_for_each(|job| job.plan.set_parameter(name, value))
+    for job in jobs {
+        job.plan.set_parameter(name, value)?;
+    }
+    Ok(())
 }
 
 /// Runs the jobs up to the first that fails, as one log.
@@ -218,9 +218,9 @@ pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
             let own_recipe = job.unit.as_ref().map_or("", |unit| &unit.recipe);
             if own_recipe != recipe {
                 recipe = own_recipe;
-                session.order(Command::Built(recipe.into()))?;
+                session.send_command(Command::Built(recipe.into()))?;
             }
-            session.order(Command::Run(Box::new(job.plan.clone())))?;
+            session.send_command(Command::Run(Box::new(job.plan.clone())))?;
             if session.has_failed() {
                 break;
             }

@@ -19,7 +19,7 @@ pub mod sweep;
 
 /// How a command that could do its work ends.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
+pub enum Conclusion {
     Passed,
     /// An expectation failed, or there is a difference.
     Failed,

@@ -44,12 +44,13 @@ impl CoreOption {
 
 /// One job in which the kernels run at once: one on every core, or one on each. They share a unit.
 pub fn at_once(jobs: Vec<Job>, chosen: Option<&Cores>) -> Result<Job, BadInput> {
-    let (mut first, kernels) = (jobs[0].clone(), jobs.len());
+    let mut first = jobs[0].clone();
+    let kernels = jobs.len();
     if let Some(uploaded) = jobs.iter().find(|job| job.unit.is_some()) {
         first.unit = uploaded.unit.clone();
         first.plan.has_clock = uploaded.plan.has_clock;
-        (first.plan.setup, first.plan.constructors) =
-            (uploaded.plan.setup.clone(), uploaded.plan.constructors);
+        first.plan.setup = uploaded.plan.setup.clone();
+        first.plan.constructors = uploaded.plan.constructors;
     }
     for Job { plan, .. } in jobs.into_iter().skip(1) {
         // The cores count the same events, which without -e are those of every kernel.

@@ -1,7 +1,7 @@
 //! `run`: measures kernels.
 
 use super::{
-    Outcome,
+    Conclusion,
     measure::{MeasureOptions, set_parameter},
 };
 use anyhow::Result;
@@ -16,11 +16,13 @@ pub struct Options {
     measure: MeasureOptions,
 }
 
-pub fn run(Options { kernels, measure }: &Options) -> Result<Outcome> {
+pub fn run(Options { kernels, measure }: &Options) -> Result<Conclusion> {
     let obtain = |expectations: Option<&_>| {
         let mut jobs = measure.jobs(kernels, CacheState::Cold)?;
         measure.add_expected_events(&mut jobs, expectations)?;
-        measure.parameters.iter().try_for_each(|setting| set_parameter(&mut jobs, setting))?;
+        for setting in &measure.parameters {
+            set_parameter(&mut jobs, setting)?;
+        }
         measure.measure(&jobs)
     };
     let show = |log: &_| measure.results.style.results(log);

@@ -27,7 +27,9 @@ pub fn run(Options { runs, target }: &Options) -> Result<()> {
             .parse()
             .map(|plan| Job { plan, unit: None })
     };
-    let (jobs, started, mut first) = ([job(1)?, job(0)?], Instant::now(), None);
+    let jobs = [job(1)?, job(0)?];
+    let started = Instant::now();
+    let mut first = None;
     let mut cores = 0;
     for run in progress("Soaking", *runs as usize).wrap_iter(1..=*runs) {
         let log = Session::open(target, MachineSpec::cores(CORES), None)

@@ -1,7 +1,7 @@
 //! Compiles C and C++, and preprocesses assembly, with clang or an AArch64 gcc.
 
 use super::{
-    input::Kind,
+    kind::Kind,
     recipe,
     tool::{self, Attempt, split_flags},
 };
@@ -84,9 +84,10 @@ impl Identity {
         let value =
             |name: &str| macros.lines().find_map(|line| line.strip_prefix(&format!("#define {name} ")));
         let is_clang = value("__clang__").is_some();
-        let (family, parts) = match is_clang {
-            true => ("clang", ["__clang_major__", "__clang_minor__", "__clang_patchlevel__"]),
-            false => ("gcc", ["__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"]),
+        let (family, parts) = if is_clang {
+            ("clang", ["__clang_major__", "__clang_minor__", "__clang_patchlevel__"])
+        } else {
+            ("gcc", ["__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"])
         };
         let name = format!("{family} {}", parts.map(|part| value(part).unwrap_or("0")).join("."));
         let is_native = value("__aarch64__").is_some() && value("__ELF__").is_some();
@@ -125,10 +126,11 @@ impl Compiler {
             for header in HEADERS.files() {
                 write_scratch(&folder, &header.path().to_string_lossy(), header.contents())?;
             }
-            let own: &[&str] = match compiler.identity.is_clang {
-                true => &["-nostdlibinc", "-idirafter", CROSS_HEADERS],
+            let own: &[&str] = if compiler.identity.is_clang {
+                &["-nostdlibinc", "-idirafter", CROSS_HEADERS]
+            } else {
                 // Or its `stdint.h` asks for the library's.
-                false => &["-ffreestanding", "-fbuiltin"],
+                &["-ffreestanding", "-fbuiltin"]
             };
             compiler.for_headers = own.iter().map(|&flag| flag.into()).collect();
             compiler.for_headers.extend(["-idirafter".into(), folder.to_string_lossy().into()]);

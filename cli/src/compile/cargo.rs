@@ -4,10 +4,10 @@
 //! allocator, is built as an `.rlib` and made an archive here.
 
 use super::{
-    input::{Built, MAX_OBJECT, Tools},
+    BuildOptions,
     package::Package,
     rust::{self, ALLOW_UNALIGNED, Compiler, WRAPPER, WRAPPER_SOURCE},
-    tool::{Attempt, split_flags},
+    tool::{Attempt, Built, MAX_OBJECT, split_flags},
 };
 use crate::{files, process};
 use anyhow::{Context, Result};
@@ -24,7 +24,7 @@ use std::{
 const OUR_FOLDER: &str = "baremeter";
 
 /// What one run of Cargo has made.
-struct Outcome {
+struct CargoRun {
     attempt: Attempt,
     /// The package's own library.
     artifact: Option<Artifact>,
@@ -34,7 +34,8 @@ struct Outcome {
 
 struct Build<'a> {
     name: &'a str,
-    tools: &'a Tools<'a>,
+    options: &'a BuildOptions,
+    needs_lines: bool,
     package: Package,
     rust: Compiler,
 }
@@ -53,7 +54,7 @@ fn private_copy(archive: &Path) -> Result<PathBuf> {
     Ok(copy)
 }
 
-impl Outcome {
+impl CargoRun {
     /// The library and its file with this extension, or what the compiler has to say.
     fn accept(mut self, name: &str, extension: &str) -> Result<(Artifact, PathBuf, Vec<PathBuf>)> {
         if self.attempt.messages.contains("can't find crate for `std`") {
@@ -71,7 +72,7 @@ impl Outcome {
 
 impl Build<'_> {
     fn command(&self, subcommand: &[&str]) -> Command {
-        let Self { package, rust, tools, .. } = self;
+        let Self { package, rust, options, .. } = self;
         let mut command = rust.toolchain.cargo();
         command.args(subcommand).args([
             "--lib",
@@ -81,52 +82,51 @@ impl Build<'_> {
             &rust.target.name,
         ]);
         command.arg("--manifest-path").arg(&package.manifest).current_dir(&package.folder);
-        for features in &tools.options.features {
+        for features in &options.features {
             command.arg(format!("--features={features}"));
         }
-        if tools.options.no_default_features {
+        if options.no_default_features {
             command.arg("--no-default-features");
         }
         let mut flags = rust.flags.clone();
         if rust.target.is_ours {
             flags.push(rust.target.flag().to_string_lossy().into());
         }
-        if flags != package.rustflags || tools.needs_lines {
+        if flags != package.rustflags || self.needs_lines {
             command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
             command.arg("--target-dir").arg(package.target_folder.join(OUR_FOLDER));
         }
-        if tools.needs_lines {
+        if self.needs_lines {
             command.env("CARGO_PROFILE_RELEASE_DEBUG", "limited");
         }
         command
     }
 
-    /// Cargo's progress goes straight to the user, and the compiler's messages into the outcome.
-    fn run(&self, subcommand: &[&str]) -> Result<Outcome> {
+    /// Cargo's progress goes straight to the user, and the compiler's messages into what this returns.
+    fn run(&self, subcommand: &[&str]) -> Result<CargoRun> {
         let attempt = Attempt::showing_messages(&mut self.command(subcommand))?;
         let messages: Vec<Message> = Message::parse_stream(&attempt.output[..]).flatten().collect();
-        let mut outcome = Outcome { attempt, artifact: None, folders: Vec::new() };
+        let mut run = CargoRun { attempt, artifact: None, folders: Vec::new() };
         for message in messages {
             match message {
                 Message::CompilerMessage(message) => {
-                    outcome
-                        .attempt
+                    run.attempt
                         .messages
                         .extend(message.message.rendered.filter(|text| !rust::is_noise(text)));
                 }
                 Message::CompilerArtifact(artifact) => {
                     let folders = artifact.filenames.iter().filter_map(|file| file.parent());
-                    outcome.folders.extend(folders.map(PathBuf::from));
+                    run.folders.extend(folders.map(PathBuf::from));
                     if artifact.manifest_path == self.package.manifest && !artifact.target.is_custom_build() {
-                        outcome.artifact = Some(artifact);
+                        run.artifact = Some(artifact);
                     }
                 }
                 _ => {}
             }
         }
-        outcome.folders.sort();
-        outcome.folders.dedup();
-        Ok(outcome)
+        run.folders.sort();
+        run.folders.dedup();
+        Ok(run)
     }
 
     fn built(&self, archive: &Path, artifact: &Artifact) -> Result<Built> {
@@ -145,15 +145,15 @@ impl Build<'_> {
 
     /// `None` if it lacks a panic handler or an allocator.
     fn as_staticlib(&self) -> Result<Option<Built>> {
-        let outcome = self.run(&["build"])?;
-        if !outcome.attempt.succeeded && rust::lacks_a_part(&outcome.attempt.messages) {
+        let run = self.run(&["build"])?;
+        if !run.attempt.succeeded && rust::lacks_a_part(&run.attempt.messages) {
             tell!(
                 "note: {} lacks a panic handler or an allocator, so it is built again with ours",
                 self.name
             );
             return Ok(None);
         }
-        let (artifact, archive, _) = outcome.accept(self.name, "a")?;
+        let (artifact, archive, _) = run.accept(self.name, "a")?;
         self.built(&archive, &artifact).map(Some)
     }
 
@@ -170,7 +170,7 @@ impl Build<'_> {
             flags.push(if setting("lto=thin").is_some() { "-Clto=thin" } else { "-Clto=fat" }.into());
         }
         flags.extend(setting("codegen-units=").map(|setting| format!("-C{setting}")));
-        if self.tools.needs_lines {
+        if self.needs_lines {
             flags.push("-Cdebuginfo=limited".into());
         }
         flags.extend(self.rust.flags.clone());
@@ -202,7 +202,7 @@ impl Build<'_> {
 }
 
 /// `source` is the package's folder or its manifest, and `name` stands for it in messages.
-pub fn build(source: &Path, name: &str, tools: &Tools) -> Result<Built> {
+pub fn build(source: &Path, name: &str, options: &BuildOptions, needs_lines: bool) -> Result<Built> {
     let folder = if source.is_dir() { source } else { source.parent().unwrap_or(source) };
     let toolchain = Toolchain::of_folder(folder)?;
     let package = Package::read(folder, name, &toolchain)?;
@@ -211,9 +211,9 @@ pub fn build(source: &Path, name: &str, tools: &Tools) -> Result<Built> {
         flags.push(ALLOW_UNALIGNED.into());
     }
     flags.extend(package.rustflags.clone());
-    flags.extend(split_flags("--rustflags", tools.options.rustflags.as_deref())?);
+    flags.extend(split_flags("--rustflags", options.rustflags.as_deref())?);
     let target = toolchain.target(package.own_target.as_deref().unwrap_or(HARD_FLOAT))?;
-    let build = Build { name, tools, package, rust: Compiler { toolchain, target, flags } };
+    let build = Build { name, options, needs_lines, package, rust: Compiler { toolchain, target, flags } };
 
     // A `staticlib` that has needed our parts would be compiled in vain each time.
     let has_needed_parts = build.cache().exists();

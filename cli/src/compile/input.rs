@@ -1,12 +1,15 @@
 //! One of the user's files or packages, made ready for the linker.
 
 use super::{
-    BuildOptions, assembly, c, cargo, line_numbers, package, rust,
+    BuildOptions, assembly, c, cargo,
+    kind::Kind,
+    line_numbers, rust,
     symbols::{Exports, Function, Role},
+    tool::{Built, MAX_OBJECT},
 };
 use crate::files;
 use anyhow::Result;
-use baremeter_protocol::{bad, input::BadInput, transfer::MAX_STATIC};
+use baremeter_protocol::{bad, input::BadInput};
 use std::{
     cell::OnceCell,
     collections::BTreeSet,
@@ -14,55 +17,6 @@ use std::{
 };
 
 const MAX_SOURCE: u64 = 256 << 20;
-/// Debug information can make an object larger than any kernel.
-pub const MAX_OBJECT: u64 = 2 * MAX_STATIC;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    C,
-    Cpp,
-    Assembly,
-    Rust,
-    Package,
-    Object,
-    Archive,
-}
-
-impl Kind {
-    pub fn of(path: &Path) -> Option<Self> {
-        if path.ends_with(package::MANIFEST) || path.join(package::MANIFEST).is_file() {
-            return Some(Self::Package);
-        }
-        Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "c" => Self::C,
-            "cc" | "cpp" | "cxx" | "c++" => Self::Cpp,
-            "s" => Self::Assembly,
-            "rs" => Self::Rust,
-            "o" => Self::Object,
-            "a" => Self::Archive,
-            _ => return None,
-        })
-    }
-
-    pub fn require(path: &Path) -> Result<Self, BadInput> {
-        let name = path.display();
-        Self::of(path).ok_or_else(|| {
-            bad!("{name}: a kernel's file ends in .c, .S or .rs, or in .cc, .cpp, .s, .o or .a, or is a Cargo package")
-        })
-    }
-
-    pub fn is_rust(self) -> bool {
-        matches!(self, Self::Rust | Self::Package)
-    }
-
-    fn how_to_export(self) -> &'static str {
-        match self {
-            Self::C | Self::Cpp | Self::Object | Self::Archive => "define a function that is not static",
-            Self::Assembly => "mark a label with .global",
-            Self::Rust | Self::Package => "write #[unsafe(no_mangle)] pub extern \"C\" fn",
-        }
-    }
-}
 
 /// What all files of one command are compiled with.
 pub struct Tools<'a> {
@@ -104,15 +58,6 @@ impl<'a> Tools<'a> {
     }
 }
 
-/// What a compiler has made of a file.
-pub struct Built {
-    /// An object or an archive.
-    pub file: PathBuf,
-    pub recipe: Option<String>,
-    /// In an archive of Rust, the crates whose functions are kernels.
-    pub crates: Vec<String>,
-}
-
 pub struct Compiled {
     /// As the user wrote it, and the file's real path.
     pub name: String,
@@ -134,7 +79,7 @@ impl Compiled {
             }
             Kind::Assembly => tools.assemble(path, &name)?,
             Kind::Rust => rust::compile(&source, &name, tools.options)?,
-            Kind::Package => cargo::build(&source, &name, tools)?,
+            Kind::Package => cargo::build(&source, &name, tools.options, tools.needs_lines)?,
         };
         Self::from_built(built, name, source, kind)
     }

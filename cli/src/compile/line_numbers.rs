@@ -44,9 +44,12 @@ pub fn add(text: &str, path: &Path) -> Option<String> {
     if text.lines().any(|line| line.split_whitespace().next() == Some(".loc")) {
         return None;
     }
-    let (own, here) = (escaped(path), escaped(&std::env::current_dir().ok()?));
-    let (mut files, mut file, mut number, mut numbered) =
-        (vec![own.as_str()], own.as_str(), 1, String::new());
+    let own = escaped(path);
+    let here = escaped(&std::env::current_dir().ok()?);
+    let mut files = vec![own.as_str()];
+    let mut file = own.as_str();
+    let mut number = 1;
+    let mut numbered = String::new();
     for line in text.lines() {
         if may_be_code(line) {
             files.extend((!files.contains(&file)).then_some(file));

@@ -2,11 +2,12 @@
 
 use super::{
     c,
-    input::{Compiled, MAX_OBJECT},
+    input::Compiled,
     runtime,
-    script::{self, Entry},
+    script::{self, PlacedSection},
     symbols::Function,
     tool::Attempt,
+    tool::MAX_OBJECT,
     unit::{Layout, Loaded, Unit},
 };
 use crate::{files, process};
@@ -38,13 +39,13 @@ pub struct Linker {
     /// It runs here, where each input has a name that a script can hold.
     folder: PathBuf,
     inputs: Vec<(String, Rc<Compiled>)>,
-    wishes: LinkOptions,
+    link_options: LinkOptions,
     libraries: OnceCell<Vec<PathBuf>>,
 }
 
 impl Linker {
     /// The first input is the kernel's.
-    pub fn new(inputs: Vec<Rc<Compiled>>, wishes: LinkOptions) -> Result<Self> {
+    pub fn new(inputs: Vec<Rc<Compiled>>, link_options: LinkOptions) -> Result<Self> {
         let toolchain = Toolchain::find().ok();
         let program = toolchain
             .as_ref()
@@ -63,7 +64,7 @@ impl Linker {
             symlink(&input.file, folder.join(&name))?;
             named.push((name, input));
         }
-        Ok(Self { program, toolchain, folder, inputs: named, wishes, libraries: OnceCell::new() })
+        Ok(Self { program, toolchain, folder, inputs: named, link_options, libraries: OnceCell::new() })
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &Compiled> {
@@ -89,7 +90,7 @@ impl Linker {
         command.args(["-static", "--gc-sections", "--fix-cortex-a53-843419", "--entry=0", "-znorelro"]);
         // Sizes are judged afterwards, with a better message.
         command.arg("--no-check-sections");
-        if !self.wishes.keeps_debug_information {
+        if !self.link_options.keeps_debug_information {
             command.arg("--strip-debug");
         }
         let (rust, others): (Vec<_>, Vec<_>) =
@@ -121,19 +122,19 @@ impl Linker {
         attempt
     }
 
-    fn entry<'a>(&'a self, function: &'a Function) -> Option<Entry<'a>> {
+    fn entry<'a>(&'a self, function: &'a Function) -> Option<PlacedSection<'a>> {
         let is_own = |input: &Compiled| input.exports.functions.iter().any(|own| std::ptr::eq(own, function));
-        self.inputs.iter().find(|(_, input)| is_own(input)).map(|(file, _)| Entry { file, function })
+        self.inputs.iter().find(|(_, input)| is_own(input)).map(|(file, _)| PlacedSection { file, function })
     }
 
     /// The unit with these `kernels` of the inputs, the `other` functions, and whatever they use.
     pub fn link(&self, kernels: &[&Function], other: &[&str]) -> Result<Unit> {
         let name = &self.inputs[0].1.name;
-        let heap = self.wishes.heap.unwrap_or(DEFAULT_HEAP);
-        let entries: Vec<Entry> = kernels.iter().filter_map(|kernel| self.entry(kernel)).collect();
+        let heap = self.link_options.heap.unwrap_or(DEFAULT_HEAP);
+        let entries: Vec<PlacedSection> = kernels.iter().filter_map(|kernel| self.entry(kernel)).collect();
         let keep: Vec<&str> =
             kernels.iter().map(|kernel| kernel.symbol.as_str()).chain(other.iter().copied()).collect();
-        let mut layout = Layout { is_threaded: self.wishes.is_threaded, ..Layout::default() };
+        let mut layout = Layout { is_threaded: self.link_options.is_threaded, ..Layout::default() };
         // Without the libraries if it can be, since code that is not reached would bring in their constructors.
         let mut libraries: &[PathBuf] = &[];
         for _ in 0..MOST_LINKS {
@@ -149,7 +150,7 @@ impl Linker {
                 Loaded::Unit(mut unit) => {
                     unit.recipe =
                         super::recipe::join(self.inputs().filter_map(|input| input.recipe.as_deref()));
-                    if self.wishes.keeps_debug_information {
+                    if self.link_options.keeps_debug_information {
                         unit.elf = elf;
                     }
                     return Ok(*unit);

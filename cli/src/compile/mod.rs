@@ -7,6 +7,7 @@ mod assembly;
 mod c;
 mod cargo;
 mod input;
+mod kind;
 mod line_numbers;
 mod link;
 mod names;
@@ -33,7 +34,8 @@ use baremeter_protocol::{
 };
 use baremeter_protocol::{plan::Setup, program::built_in};
 pub use c::c_compiler;
-use input::{Compiled, Kind, Tools};
+use input::{Compiled, Tools};
+use kind::Kind;
 use link::Linker;
 pub use snippet::{MAX_UNROLL, Snippet};
 use std::{
@@ -48,9 +50,10 @@ const LEAST_HEAP: u64 = 4 << 10;
 
 fn heap_size(text: &str) -> Result<u64, BadInput> {
     let bytes = size(text)?;
-    match (LEAST_HEAP..=MAX_HEAP).contains(&bytes) {
-        true => Ok(bytes),
-        false => Err(bad!("a heap has from {} to {}", Size(LEAST_HEAP), Size(MAX_HEAP))),
+    if (LEAST_HEAP..=MAX_HEAP).contains(&bytes) {
+        Ok(bytes)
+    } else {
+        Err(bad!("a heap has from {} to {}", Size(LEAST_HEAP), Size(MAX_HEAP)))
     }
 }
 
@@ -136,18 +139,18 @@ struct Chosen<'s> {
 pub struct Builder<'a> {
     tools: Tools<'a>,
     compiled: Vec<Rc<Compiled>>,
-    wishes: link::LinkOptions,
+    link_options: link::LinkOptions,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(options: &'a BuildOptions) -> Self {
-        let wishes = link::LinkOptions { heap: options.heap, ..Default::default() };
-        Self { tools: Tools::new(options), compiled: Vec::new(), wishes }
+        let link_options = link::LinkOptions { heap: options.heap, ..Default::default() };
+        Self { tools: Tools::new(options), compiled: Vec::new(), link_options }
     }
 
     /// Each unit will have its `elf`, with line numbers.
     pub fn keeping_debug_information(mut self) -> Self {
-        self.wishes.keeps_debug_information = true;
+        self.link_options.keeps_debug_information = true;
         self.tools.needs_lines = true;
         self
     }
@@ -174,7 +177,7 @@ impl<'a> Builder<'a> {
                 inputs.push(input);
             }
         }
-        Linker::new(inputs, self.wishes)
+        Linker::new(inputs, self.link_options)
     }
 
     fn find_setup<'l>(&self, linker: &'l Linker) -> Result<Option<&'l Function>, BadInput> {
@@ -240,7 +243,7 @@ impl<'a> Builder<'a> {
 
     /// A job for each of the `chosen`, in order.
     fn link_all(&mut self, sources: &[Source], chosen: &[Chosen]) -> Result<Vec<Job>> {
-        if self.wishes.is_threaded && !sources.is_empty() {
+        if self.link_options.is_threaded && !sources.is_empty() {
             let linker = self.linker(sources.iter().map(|source| source.input.clone()).collect())?;
             return self.in_one_unit(&linker, chosen);
         }
@@ -285,7 +288,7 @@ impl<'a> Builder<'a> {
 
     /// The same for cores that run at once. They get one unit, so that they share its variables.
     pub fn kernels_in_one_unit(&mut self, words: &[String]) -> Result<Vec<Job>> {
-        self.wishes.is_threaded = true;
+        self.link_options.is_threaded = true;
         self.kernels(words)
     }
 

@@ -1,10 +1,8 @@
 //! Compiles a file of Rust, and makes an archive of any `.rlib`.
 
 use super::{
-    BuildOptions,
-    input::Built,
-    recipe,
-    tool::{Attempt, split_flags},
+    BuildOptions, recipe,
+    tool::{Attempt, Built, split_flags},
 };
 use crate::process::{self, write_scratch};
 use anyhow::Result;
@@ -117,10 +115,7 @@ impl Compiler {
                 return attempt.accept(name).map(|_| archive);
             };
             settled.push(wrong);
-            match parts.contains(&wrong) {
-                true => parts.retain(|part| *part != wrong),
-                false => parts.push(wrong),
-            }
+            if parts.contains(&wrong) { parts.retain(|part| *part != wrong) } else { parts.push(wrong) }
         }
     }
 }

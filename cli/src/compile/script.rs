@@ -7,12 +7,12 @@ use baremeter_kernels::layout::{CODE, HEAP};
 const L1_WAY: u64 = 16 << 10;
 
 /// A kernel, and the name by which the linker knows its file.
-pub struct Entry<'a> {
+pub struct PlacedSection<'a> {
     pub file: &'a str,
     pub function: &'a Function,
 }
 
-impl Entry<'_> {
+impl PlacedSection<'_> {
     /// What selects its section. `None` if a script cannot hold the names.
     fn pattern(&self) -> Option<String> {
         let section = &self.function.section;
@@ -39,7 +39,7 @@ pub fn is_plain(name: &str) -> bool {
     !name.contains(['"', '*', '?', '[', '\\', '\n'])
 }
 
-fn place_kernels(entries: &[Entry]) -> String {
+fn place_kernels(entries: &[PlacedSection]) -> String {
     let mut placed = Vec::new();
     let mut text = String::new();
     for entry in entries {
@@ -55,7 +55,7 @@ fn place_sections(names: &[String]) -> String {
     names.iter().map(|name| format!("\"{name}\" : {{ *(\"{name}\") }}\n")).collect()
 }
 
-pub fn write(entries: &[Entry], layout: &Layout, heap: u64) -> String {
+pub fn write(entries: &[PlacedSection], layout: &Layout, heap: u64) -> String {
     let sections = include_str!("support/kernel.ld")
         .replace("/* THE KERNELS' SECTIONS */", &place_kernels(entries))
         .replace("/* OTHER READ-ONLY SECTIONS */", &place_sections(&layout.read_only))

@@ -80,7 +80,8 @@ impl Snippet {
             }
             _ => return None,
         };
-        let (copy, within) = ((offset - start).checked_div(length)?, (offset - start) % length);
+        let copy = (offset - start).checked_div(length)?;
+        let within = (offset - start) % length;
         let statements: Vec<&str> =
             text.split([';', '\n']).map(str::trim).filter(|statement| !statement.is_empty()).collect();
         let quoted = statements

@@ -20,7 +20,8 @@ impl Threads {
     pub fn of(sections: &[Section], is_threaded: bool) -> Option<Self> {
         let own: Vec<_> =
             sections.iter().filter(|section| [".tdata", ".tbss"].contains(&section.name)).collect();
-        let (start, last) = (own.first()?.address, own.last()?);
+        let start = own.first()?.address;
+        let last = own.last()?;
         // Anything larger is refused later, for its size.
         let within_reason = |number: u64| number.min(1 << 40);
         Some(Self {

@@ -2,15 +2,27 @@
 
 use crate::process;
 use anyhow::{Context, Result, bail};
-use baremeter_protocol::{bad, input::BadInput};
+use baremeter_protocol::{bad, input::BadInput, transfer::MAX_STATIC};
 use std::{
     fs::File,
     io::{self, Read, Seek},
+    path::PathBuf,
     process::Command,
 };
 
 /// A refusal shows at most this many lines.
 const MAX_LINES: usize = 60;
+/// Debug information can make an object larger than any kernel.
+pub const MAX_OBJECT: u64 = 2 * MAX_STATIC;
+
+/// What a compiler has made of a file.
+pub struct Built {
+    /// An object or an archive.
+    pub file: PathBuf,
+    pub recipe: Option<String>,
+    /// In an archive of Rust, the crates whose functions are kernels.
+    pub crates: Vec<String>,
+}
 
 /// The words of an option such as `--cflags`.
 pub fn split_flags(option: &str, flags: Option<&str>) -> Result<Vec<String>, BadInput> {
@@ -53,7 +65,9 @@ impl Attempt {
         let mut lines: Vec<&str> =
             messages.lines().filter(|line| !line.starts_with("Included from")).collect();
         if self.succeeded {
-            lines.iter().for_each(|line| tell!("{line}"));
+            for line in lines {
+                tell!("{line}");
+            }
             return Ok(self.output);
         }
         lines.truncate(MAX_LINES);

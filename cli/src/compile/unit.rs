@@ -22,7 +22,7 @@ const PLACED: [&str; 7] = [".text", ".rodata", ".data", ".init_array", ".tdata",
 pub struct Unit {
     /// The code, then the data.
     pub bytes: Vec<u8>,
-    pub shape: UploadHeader,
+    pub header: UploadHeader,
     /// The file that it was read from, if its debug information is wanted. It is not uploaded.
     pub elf: Vec<u8>,
     /// The compilers and their flags.
@@ -147,17 +147,20 @@ impl Unit {
         bytes.resize((code_size as usize).next_multiple_of(4), 0);
         let constructors =
             start_up::append(&mut bytes, &sections, threads.as_ref(), address_of("__baremeter_hwcap"));
-        threads.iter().for_each(|threads| threads.fill_in(&mut data, data_address));
+        if let Some(threads) = &threads {
+            threads.fill_in(&mut data, data_address);
+        }
         // The heap and the C++ library take locks unless this flag is set.
         let flag = address_of("__libc_single_threaded").filter(|_| layout.is_threaded);
-        flag.and_then(|flag| data.get_mut(flag.checked_sub(data_address)? as usize))
-            .into_iter()
-            .for_each(|flag| *flag = 0);
+        if let Some(flag) = flag.and_then(|flag| data.get_mut(flag.checked_sub(data_address)? as usize)) {
+            *flag = 0;
+        }
         let code = bytes.len() as u64;
         bytes.extend(&data);
-        let (data, crc) = (data.len() as u64, CRC32.checksum(&bytes));
-        let shape = UploadHeader { code, data, zeros: static_size - data, heap, data_address, crc };
-        let shape = shape.check().map_err(|why| bad!("cannot be loaded: {why}"))?;
+        let data = data.len() as u64;
+        let crc = CRC32.checksum(&bytes);
+        let header = UploadHeader { code, data, zeros: static_size - data, heap, data_address, crc };
+        let header = header.check().map_err(|why| bad!("cannot be loaded: {why}"))?;
         let offset =
             |symbol: &object::Symbol| symbol.address().checked_sub(CODE).filter(|&offset| offset < code);
         let mut symbols: Vec<_> = symbols::in_code(&file)
@@ -166,7 +169,7 @@ impl Unit {
         symbols.sort_by_key(|symbol| symbol.1);
         Ok(Loaded::Unit(Box::new(Self {
             bytes,
-            shape,
+            header,
             elf: Vec::new(),
             recipe: String::new(),
             constructors,
@@ -206,7 +209,7 @@ impl Unit {
 
     /// Where in the user's code an address is, if it is there.
     pub fn place(&self, pc: u64) -> Option<String> {
-        let offset = pc.checked_sub(CODE).filter(|&offset| offset < self.shape.code)? as u32;
+        let offset = pc.checked_sub(CODE).filter(|&offset| offset < self.header.code)? as u32;
         let in_snippet = self.snippet.as_ref().and_then(|snippet| snippet.place(self, offset));
         in_snippet.or_else(|| {
             let (name, start, _) = self.symbols.iter().rfind(|symbol| symbol.1 <= offset)?;
@@ -222,20 +225,26 @@ mod tests {
         build::elf::{Builder, SectionData},
         elf,
     };
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index};
 
     /// A file as the linker makes it: the empty kernel, a function, a variable and a constructor.
     fn linked() -> Vec<u8> {
         let mut builder = Builder::new(object::Endianness::Little, true);
-        (builder.header.e_type, builder.header.e_machine) = (elf::ET_EXEC, elf::EM_AARCH64);
+        builder.header.e_type = elf::ET_EXEC;
+        builder.header.e_machine = elf::EM_AARCH64;
         let mut add = |name: &'static str, kind, flags, address, data| {
             let section = builder.sections.add();
-            (section.name, section.sh_type, section.sh_flags) = (name.into(), kind, flags);
-            (section.sh_addr, section.sh_addralign, section.data) = (address, 8, data);
+            section.name = name.into();
+            section.sh_type = kind;
+            section.sh_flags = flags;
+            section.sh_addr = address;
+            section.sh_addralign = 8;
+            section.data = data;
             section.id()
         };
-        let (code, data, none) =
-            (elf::SHF_ALLOC | elf::SHF_EXECINSTR, elf::SHF_ALLOC | elf::SHF_WRITE, Default::default());
+        let code = elf::SHF_ALLOC | elf::SHF_EXECINSTR;
+        let data = elf::SHF_ALLOC | elf::SHF_WRITE;
+        let none = Default::default();
         let bytes = |bytes: Vec<u8>| SectionData::Data(bytes.into());
         let text = add(".text", elf::SHT_PROGBITS, code, CODE, bytes(RET.to_le_bytes().repeat(17)));
         let variables = add(".data", elf::SHT_PROGBITS, data, DATA, bytes(vec![7; 8]));
@@ -246,7 +255,9 @@ mod tests {
         add(".shstrtab", elf::SHT_STRTAB, none, 0, SectionData::SectionString);
         for (name, section, address) in [("f", text, CODE + 64), ("__baremeter_data", variables, DATA)] {
             let symbol = builder.symbols.add();
-            (symbol.name, symbol.section, symbol.st_value) = (name.into(), Some(section), address);
+            symbol.name = name.into();
+            symbol.section = Some(section);
+            symbol.st_value = address;
         }
         let mut bytes = Vec::new();
         builder.write(&mut bytes).unwrap();
@@ -257,20 +268,22 @@ mod tests {
     fn a_constructor_is_called_from_behind_the_code() {
         let Ok(Loaded::Unit(unit)) = Unit::load(&linked(), 0, &Layout::default()) else { panic!("it loads") };
         assert_eq!((unit.symbol("f"), unit.constructors), (Some(64), Some(68)));
-        assert_eq!([unit.shape.code, unit.shape.data, unit.shape.zeros], [68 + 24, 8, 108]);
+        assert_eq!([unit.header.code, unit.header.data, unit.header.zeros], [68 + 24, 8, 108]);
         assert_eq!(unit.bytes[80..84], 0x97ff_fffcu32.to_le_bytes(), "bl . - 16");
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(4000))]
 
         #[test]
         fn a_damaged_file_gives_a_unit_that_fits_or_a_reason(edits in prop::collection::vec((any::<Index>(), prop_oneof![Just(0u8), Just(0xff), any::<u8>()]), 1..5)) {
             let mut file = linked();
-            edits.iter().for_each(|(at, new)| *at.get_mut(&mut file) = *new);
+            for (at, new) in edits.iter() {
+                *at.get_mut(&mut file) = *new;
+            }
             symbols::Exports::of(&file, |_| true).ok();
             if let Ok(Loaded::Unit(unit)) = Unit::load(&file, 4096, &Layout::default()) {
-                prop_assert_eq!((unit.shape.check(), unit.shape.sent()), (Ok(unit.shape), unit.bytes.len() as u64));
+                prop_assert_eq!((unit.header.check(), unit.header.sent()), (Ok(unit.header), unit.bytes.len() as u64));
                 unit.place(CODE + 64);
             }
         }

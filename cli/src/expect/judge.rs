@@ -35,15 +35,16 @@ impl Rule {
         Ok(match self {
             Self::Equals(formula) => evaluate(formula).map(|(value, words)| (value, value, words))?,
             Self::Range { min, max } => {
-                let (min, max) =
-                    (min.as_ref().map(evaluate).transpose()?, max.as_ref().map(evaluate).transpose()?);
+                let min = min.as_ref().map(evaluate).transpose()?;
+                let max = max.as_ref().map(evaluate).transpose()?;
                 let words = [("at least", &min), ("at most", &max)]
                     .map(|(side, bound)| bound.as_ref().map(|bound| format!("{side} {}", bound.1)));
                 let words: Vec<String> = words.into_iter().flatten().collect();
                 (min.map_or(f64::MIN, |min| min.0), max.map_or(f64::MAX, |max| max.0), words.join(" and "))
             }
             Self::About { centre, within, is_percent } => {
-                let ((centre, centre_words), (within, within_words)) = (evaluate(centre)?, evaluate(within)?);
+                let (centre, centre_words) = evaluate(centre)?;
+                let (within, within_words) = evaluate(within)?;
                 let (reach, unit) =
                     if *is_percent { (centre.abs() * within / 100.0, "%") } else { (within, "") };
                 (centre - reach, centre + reach, format!("{centre_words} within {within_words}{unit}"))

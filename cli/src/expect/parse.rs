@@ -68,13 +68,12 @@ impl Expectations {
         for (name, value) in top.get_ref() {
             match (name.get_ref().as_ref(), value.get_ref()) {
                 (kernel, DeValue::Table(table)) => {
-                    let (mut seen, mut items) = (HashSet::new(), Vec::new());
+                    let mut seen = HashSet::new();
+                    let mut items = Vec::new();
                     for (key, value) in table {
                         let here = |error| (key.span(), error);
-                        let (subject, rule) = (
-                            Subject::named(key.get_ref()).map_err(here)?,
-                            rule(value.get_ref()).map_err(here)?,
-                        );
+                        let subject = Subject::named(key.get_ref()).map_err(here)?;
+                        let rule = rule(value.get_ref()).map_err(here)?;
                         if !seen.insert(subject.to_string()) {
                             return Err(here(bad!("{subject} is expected twice of {kernel}")));
                         }
@@ -113,12 +112,12 @@ impl Expectations {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index};
 
     const SAVED: &str = include_str!("../../../tests/fixtures/v1/suite.toml");
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn an_edited_file_has_expectations_or_an_error_on_one_of_its_lines(at: Index, lost in 0..4usize, new in "[ -~\n]{0,3}") {

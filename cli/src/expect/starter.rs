@@ -19,7 +19,8 @@ fn expectation(results: &[&Measurement], event: EventKey, source: Source) -> Opt
     let summaries: Vec<&Summary> =
         readings.iter().map(|reading| reading.summary().ok()).collect::<Option<_>>()?;
     let is_estimate = readings.iter().any(|reading| matches!(reading, Reading::Estimated(_)));
-    let (min, max) = (summaries.iter().map(|s| s.min).min()?, summaries.iter().map(|s| s.max).max()?);
+    let min = summaries.iter().map(|s| s.min).min()?;
+    let max = summaries.iter().map(|s| s.max).max()?;
     let room = |value: f64| (value.abs() * ROOM.0).max(ROOM.1);
     let rule = match (min.as_f64(), max.as_f64()) {
         (low, high) if is_estimate || source == Source::Hardware => {
@@ -50,7 +51,8 @@ fn heading(result: &Measurement, varying: &HashSet<(&str, &str)>) -> String {
 }
 
 pub fn starter(log: &Log) -> String {
-    let (mut first_values, mut varying) = (HashMap::new(), HashSet::new());
+    let mut first_values = HashMap::new();
+    let mut varying = HashSet::new();
     for result in &log.results {
         for (name, value) in properties(result) {
             let key = (result.heading.kernel.as_str(), name);
@@ -63,8 +65,8 @@ pub fn starter(log: &Log) -> String {
         "# Written by `baremeter check`. Keep what matters to you, and loosen what may vary.\nsource = \"{}\"\n",
         log.source
     );
-    let (all, mut written): (Vec<_>, _) =
-        (log.results.iter().map(|result| (result, properties(result))).collect(), HashSet::new());
+    let all: Vec<_> = log.results.iter().map(|result| (result, properties(result))).collect();
+    let mut written = HashSet::new();
     for heading in log
         .results
         .iter()

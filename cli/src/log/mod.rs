@@ -120,8 +120,8 @@ impl Log {
 
     /// Of `pingpong` on several cores that have caches: the cycles that its line takes from one to the next.
     pub fn hand_over(&self, result: &Measurement) -> Option<f64> {
-        let (rounds, cores) =
-            (result.parameter(PINGPONG.main_parameter().name)?.bits, result.heading.together.len());
+        let rounds = result.parameter(PINGPONG.main_parameter().name)?.bits;
+        let cores = result.heading.together.len();
         let has_one = result.heading.kernel == PINGPONG.name && cores > 1 && self.source != Source::Qemu;
         Some(result.count(CPU_CYCLES).ok().filter(|_| has_one)? / (rounds as f64 * cores as f64))
     }
@@ -143,7 +143,8 @@ impl Log {
 impl Measurement {
     /// The event's reading, whether it was measured by its name or by its number.
     pub fn reading(&self, event: impl Into<EventKey>) -> Option<&Reading> {
-        let (key, number) = (event.into(), |key: EventKey| key.on(self.midr));
+        let key = event.into();
+        let number = |key: EventKey| key.on(self.midr);
         let by_number =
             || self.readings.iter().find(|own| number(own.0).is_some_and(|own| number(key) == Some(own)));
         self.readings.iter().find(|own| own.0 == key).or_else(by_number).map(|(_, reading)| reading)

@@ -43,7 +43,7 @@ enum State {
     #[default]
     Nothing,
     Open(Box<Run>),
-    Ended(Log),
+    Ended(Box<Log>),
     /// Stays so until a new run begins.
     Damaged(Damage),
 }
@@ -91,14 +91,14 @@ impl Log {
                 });
             }
             Record::Reading(event, reading) => {
-                self.results.last_mut().ok_or("a reading has no kernel")?.readings.push((event, reading))
+                self.results.last_mut().ok_or("a reading has no kernel")?.readings.push((event, reading));
             }
             Record::Note(text) => self.results.last_mut().ok_or("a note has no kernel")?.notes.push(text),
             Record::Offer { core, event, status, reason } => {
-                self.offers.push(Offer { core, event, status, reason })
+                self.offers.push(Offer { core, event, status, reason });
             }
             Record::Check { core, name, verdict, detail } => {
-                self.checks.push(Check { core, name, verdict, detail })
+                self.checks.push(Check { core, name, verdict, detail });
             }
             Record::Failure(failure) => {
                 self.failure.get_or_insert(failure);
@@ -112,7 +112,8 @@ impl Log {
 
 impl Run {
     fn take(mut self: Box<Self>, line: u64, frame: &Frame) -> State {
-        let (expected, found) = (self.chain.sequence(), frame.sequence);
+        let expected = self.chain.sequence();
+        let found = frame.sequence;
         let Some(body) = self.chain.open(frame) else {
             return match self.suspect {
                 _ if found == expected => {
@@ -131,7 +132,7 @@ impl Run {
         self.last_good = line;
         self.suspect = None;
         match body.parse() {
-            Ok(Record::End) => State::Ended(self.log),
+            Ok(Record::End) => State::Ended(Box::new(self.log)),
             Ok(record) => match self.log.add(record, &mut self.recipe) {
                 Ok(()) => State::Open(self),
                 Err(why) => damage(line, why),
@@ -195,7 +196,7 @@ impl State {
     fn close(self) -> Option<Result<Log, Damage>> {
         match self {
             Self::Nothing => None,
-            Self::Ended(log) => Some(Ok(log)),
+            Self::Ended(log) => Some(Ok(*log)),
             Self::Damaged(damage) => Some(Err(damage)),
             Self::Open(run) => Some(Err(Damage {
                 line: run.suspect.unwrap_or(run.last_good),
@@ -234,7 +235,7 @@ impl Runs {
         match mem::take(&mut self.last) {
             State::Open(run) => self.last = run.take(number, frame),
             State::Damaged(first) if frame.sequence != 0 && first.what != NO_RUN => {
-                self.last = State::Damaged(first)
+                self.last = State::Damaged(first);
             }
             closed => {
                 self.last = closed;
@@ -255,7 +256,7 @@ impl Runs {
         }
         match (line, &mut self.last) {
             (Line::Opening(..), State::Open(run)) if run.chain.sequence() == 1 => {
-                self.last = damage(number, "the first record is repeated")
+                self.last = damage(number, "the first record is repeated");
             }
             (Line::Opening(record, chain), _) => self.begin(State::opened_by(record, chain, number)),
             (Line::Record(frame), _) => self.take_record(number, &frame),
@@ -322,7 +323,7 @@ impl io::Write for Reader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index};
 
     const SAVED: &[u8] = include_bytes!("../../../tests/fixtures/v1/suite.log");
 
@@ -348,7 +349,9 @@ mod tests {
     #[test]
     fn every_lost_repeated_or_swapped_record_is_damage_near_its_line() {
         for index in records() {
-            let (mut lost, mut repeated, mut swapped) = (lines(), lines(), lines());
+            let mut lost = lines();
+            let mut repeated = lines();
+            let mut swapped = lines();
             lost.remove(index);
             repeated.insert(index, repeated[index]);
             swapped.swap(index, if records().contains(&(index + 1)) { index + 1 } else { index - 1 });
@@ -372,7 +375,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(4000))]
 
         #[test]
         fn no_changed_added_or_lost_bytes_give_a_wrong_value(at: Index, lost in prop_oneof![0..2usize, 0..200usize], new: Option<u8>) {
@@ -386,7 +389,8 @@ mod tests {
 
         #[test]
         fn a_changed_byte_of_a_record_is_blamed_on_its_own_line(record: Index, at: Index, new in b' '..=b'~') {
-            let (mut lines, index) = (lines(), *record.get(&records()));
+            let mut lines = lines();
+            let index = *record.get(&records());
             let mut line = lines[index].to_vec();
             let at = at.index(line.trim_ascii_end().len());
             prop_assume!(line[at] != new);
@@ -398,7 +402,9 @@ mod tests {
         #[test]
         fn noise_around_a_run_and_the_size_of_reads_change_nothing(before: Vec<u8>, after: Vec<u8>, size in 1..300usize) {
             let mut reader = Reader::default();
-            [&before, SAVED, &after].concat().chunks(size).for_each(|chunk| reader.feed(chunk));
+            for chunk in [&before, SAVED, &after].concat().chunks(size) {
+                reader.feed(chunk);
+            }
             prop_assert_eq!(reader.finish(), read(SAVED));
         }
     }

@@ -35,7 +35,9 @@ pub fn text(breakdown: &Breakdown, about: &str, remarks: &[String]) -> String {
     lines.extend(remarks.iter().map(|remark| format!("desc: {}", on_one_line(remark))));
     lines.extend(["positions: instr line".into(), format!("events: {}", breakdown.events.join(" "))]);
     let numbers = |counts: &[i64]| counts.iter().map(i64::to_string).collect::<Vec<_>>().join(" ");
-    let (mut files, mut functions, mut last) = (Names::default(), Names::default(), None);
+    let mut files = Names::default();
+    let mut functions = Names::default();
+    let mut last = None;
     let mut totals = vec![0; breakdown.events.len()];
     for (place, counts) in breakdown.places() {
         // Valgrind's reader stumbles over a file in which no line is known.
@@ -46,8 +48,11 @@ pub fn text(breakdown: &Breakdown, about: &str, remarks: &[String]) -> String {
         }
         // The format has no sign. Only a snippet's instruction can count less in 2N copies than in N.
         let counts: Vec<i64> = counts.iter().map(|&count| count.max(0)).collect();
-        totals.iter_mut().zip(&counts).for_each(|(total, count)| *total += count);
-        let (address, line) = (place.instruction.map_or(0, |at| at.address), place.line.unwrap_or(0));
+        for (total, count) in totals.iter_mut().zip(&counts) {
+            *total += count;
+        }
+        let address = place.instruction.map_or(0, |at| at.address);
+        let line = place.line.unwrap_or(0);
         lines.push(format!("{address:#x} {line} {}", numbers(&counts)));
     }
     lines.push(format!("\ntotals: {}\n", numbers(&totals)));

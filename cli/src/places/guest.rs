@@ -51,9 +51,11 @@ impl<'a> GuestProfile<'a> {
         if list.levels.is_some() {
             return Err(bad!("--callgrind counts at every level, so its events take no :u or :k").into());
         }
-        let (midr, offered) = (config.profile.midr(), model_info(config));
+        let midr = config.profile.midr();
+        let offered = model_info(config);
         let mut remarks = vec![source_line(Source::Model), format!("core: {}", config.profile.name)];
-        let (mut events, mut numbers) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut numbers = Vec::new();
         for key in list.events.iter().flat_map(|key| EventKey::expand(*key, midr)) {
             match key
                 .on(midr)
@@ -80,7 +82,8 @@ impl<'a> GuestProfile<'a> {
 
     /// Call it when QEMU has ended. `elf` is the contents of the file at `path`.
     pub fn write(self, path: &Path, elf: &[u8]) -> Result<()> {
-        let (cores, mut all) = (self.file.read()?, Breakdown::new(self.events));
+        let cores = self.file.read()?;
+        let mut all = Breakdown::new(self.events);
         anyhow::ensure!(
             !cores.is_empty(),
             "QEMU ended before the model could say where the events came from"

@@ -68,7 +68,9 @@ impl Breakdown {
     /// `counts` has the index of an event, and its count.
     pub fn add(&mut self, place: Place, counts: impl IntoIterator<Item = (usize, i64)>) {
         let sums = self.counts.entry(place).or_insert_with(|| vec![0; self.events.len()]);
-        counts.into_iter().for_each(|(event, count)| sums[event] += count);
+        for (event, count) in counts {
+            sums[event] += count;
+        }
     }
 
     /// Adds another's counts of the events that this one has.
@@ -99,10 +101,8 @@ impl Breakdown {
     pub fn heaviest_first(&self, by: By) -> Vec<(Place, Vec<i64>)> {
         let mut grouped = Self::new(self.events.clone());
         for (place, counts) in self.places() {
-            let (line, instruction) = (
-                place.line.filter(|_| by != By::Function),
-                place.instruction.filter(|_| by == By::Instruction),
-            );
+            let line = place.line.filter(|_| by != By::Function);
+            let instruction = place.instruction.filter(|_| by == By::Instruction);
             grouped.add(Place { line, instruction, ..place.clone() }, counts.iter().copied().enumerate());
         }
         let mut places: Vec<_> =

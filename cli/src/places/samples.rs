@@ -26,7 +26,8 @@ pub struct Annotation {
 
 /// A result's samples, of which a later one with the same label has replaced the earlier.
 fn take_samples(all: &mut Vec<Attribution>, core: usize) -> BTreeMap<(u8, bool), Attribution> {
-    let (mut own, mut is_past_end) = (BTreeMap::<(u8, bool), _>::new(), false);
+    let mut own = BTreeMap::<(u8, bool), _>::new();
+    let mut is_past_end = false;
     let is_own = |sample: &mut Attribution| sample.core == core;
     let mut later = Vec::new();
     for sample in all.extract_if(.., is_own) {
@@ -49,7 +50,7 @@ enum Owner {
 }
 
 fn owner(address: u64, result: &Measurement, unit: Option<&Unit>) -> Owner {
-    let is_in_unit = |unit: &&Unit| (CODE..CODE + unit.shape.code).contains(&address);
+    let is_in_unit = |unit: &&Unit| (CODE..CODE + unit.header.code).contains(&address);
     match unit.filter(is_in_unit) {
         Some(unit) => unit.fold(address).map_or(Owner::Harness, Owner::Kernel),
         // Their first line has the stubs that call a kernel at EL0.
@@ -72,7 +73,8 @@ fn annotate(
         .filter_map(|(event, reading)| Some((*event, reading.summary().ok()?)))
         .collect();
     let mut breakdown = Breakdown::new(valued.iter().map(|event| event.0.to_string()).collect());
-    let (mut harness, mut empty_kernel) = (vec![0; valued.len()], vec![0; valued.len()]);
+    let mut harness = vec![0; valued.len()];
+    let mut empty_kernel = vec![0; valued.len()];
     let mut by_instruction: BTreeMap<u64, (u32, Vec<i64>)> = BTreeMap::new();
     for (index, &(event, summary)) in valued.iter().enumerate() {
         for (is_baseline, sign) in [(false, 1), (true, -1)] {
@@ -87,7 +89,7 @@ fn annotate(
                 let count = site.counts[column] as i64;
                 match owner(site.address, result, unit) {
                     Owner::Kernel(_) if is_baseline && !unit.is_some_and(Unit::is_snippet) => {
-                        empty_kernel[index] += count
+                        empty_kernel[index] += count;
                     }
                     Owner::Kernel(address) => {
                         by_instruction

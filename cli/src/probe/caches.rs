@@ -59,7 +59,8 @@ impl Prober<'_> {
     /// The cycles of a load that misses the first `level` caches, if those are known. `rates` are the
     /// cycles, and then each of those caches' refills.
     fn latency_behind(&self, level: usize, rates: &[Option<f64>]) -> Option<f64> {
-        let (mut cycles, mut reaching) = (rates[0]?, 1.0);
+        let mut cycles = rates[0]?;
+        let mut reaching = 1.0;
         for (inner, refills) in self.found.levels[..level].iter().zip(&rates[1..]) {
             cycles -= (reaching - (*refills)?) * inner.latency?;
             reaching = (*refills)?;

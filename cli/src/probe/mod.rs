@@ -72,7 +72,8 @@ impl Prober<'_> {
     /// The rates of `events` once the first has fallen below `limit`; `None` if it does not. Random
     /// replacement takes many laps to drop what was there before, so it goes on while the rate is falling.
     fn settled(&mut self, ring: Ring, events: &[Event], limit: f64) -> Result<Option<Vec<Option<f64>>>> {
-        let (ring, mut before) = (with_laps(ring), 1.0);
+        let ring = with_laps(ring);
+        let mut before = 1.0;
         for warmups in [2, 8, 32, 128] {
             let rates = self.meter.rates(&ring, warmups, events)?;
             match rates[0] {
@@ -101,7 +102,8 @@ impl Prober<'_> {
         candidates: &[u64],
         fits: impl Fn(&mut Self, u64) -> Result<bool>,
     ) -> Result<Option<u64>> {
-        let (mut good, mut bad) = (None::<usize>, None);
+        let mut good = None::<usize>;
+        let mut bad = None;
         loop {
             let next = match (good, bad) {
                 (None, None) if !candidates.is_empty() => 0,

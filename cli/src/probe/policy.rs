@@ -56,7 +56,8 @@ struct Experiment {
 impl Experiment {
     /// How well it tells two policies apart. A range counts against it, as it may be wider than we saw.
     fn merit(&self, one: usize, other: usize) -> f64 {
-        let (one, other) = (&self.predictions[one], &self.predictions[other]);
+        let one = &self.predictions[one];
+        let other = &self.predictions[other];
         let spread: f64 = self.predictions.iter().map(|range| range.end() - range.start()).sum();
         (one.start() - other.end()).max(other.start() - one.end()) - 4.0 * spread
     }
@@ -74,7 +75,8 @@ impl Prober<'_> {
         let mut policies = vec![Replacement::Lru];
         policies.extend([Replacement::Fifo, Replacement::Random].into_iter().filter(|_| ways > 1));
         policies.extend((ways > 2 && ways.is_power_of_two()).then_some(Replacement::PseudoLru));
-        let (mut random, ways) = (Rng::with_seed(1), ways as u8);
+        let mut random = Rng::with_seed(1);
+        let ways = ways as u8;
         let invent = |_| {
             let order = random_order(ways, &mut random);
             let predictions =
@@ -86,7 +88,8 @@ impl Prober<'_> {
         for (one, other) in (0..policies.len()).flat_map(|one| (0..one).map(move |other| (one, other))) {
             let best = experiments.iter().max_by(|a, b| a.merit(one, other).total_cmp(&b.merit(one, other)));
             let Experiment { order, predictions } = best.expect("there are experiments");
-            let (slots, stride) = ((2 * ways).into(), size / u64::from(ways));
+            let slots = (2 * ways).into();
+            let stride = size / u64::from(ways);
             let ring = with_laps(Ring { slots, stride, order: order.clone(), ..Ring::default() });
             let share = self.meter.rates(&ring, 1, &[L1D_CACHE_REFILL])?[0].unwrap_or(f64::NAN);
             for (is_possible, predicted) in is_possible.iter_mut().zip(predictions) {

@@ -27,7 +27,8 @@ impl Cache {
     }
 
     fn hits(&mut self, address: u64, now: u64, random: &mut Rng) -> bool {
-        let (line, ways) = (address / self.line, self.figures.ways as usize);
+        let line = address / self.line;
+        let ways = self.figures.ways as usize;
         let sets = (self.ways.len() / ways) as u64;
         let index = if self.is_hashed { line ^ (line / sets) ^ (line / sets / 3 * 41) } else { line } % sets;
         let set = &mut self.ways[index as usize * ways..][..ways];
@@ -86,15 +87,22 @@ impl Meter for Noisy {
         ring.check()?;
         let mut region = vec![0; ring.extent() as usize / 8];
         ring.link(&mut region);
-        let (mut refills, mut tlb_refills, mut cycles, mut at) = ([0; 3], 0, 0, ring.start());
+        let mut refills = [0; 3];
+        let mut tlb_refills = 0;
+        let mut cycles = 0;
+        let mut at = ring.start();
         for _call in 0..=warmups {
-            (refills, tlb_refills, cycles) = ([0; 3], 0, 0);
+            refills = [0; 3];
+            tlb_refills = 0;
+            cycles = 0;
             for _ in 0..ring.steps() {
                 self.now += 1;
                 tlb_refills += u64::from(ring.in_pages && !self.tlb.hits(at, self.now, &mut self.random));
                 let level =
                     self.caches.iter_mut().position(|cache| cache.hits(at, self.now, &mut self.random));
-                refills[..level.unwrap_or(3)].iter_mut().for_each(|count| *count += 1);
+                for count in refills[..level.unwrap_or(3)].iter_mut() {
+                    *count += 1;
+                }
                 cycles += level.map_or(MEMORY_LATENCY, |level| self.caches[level].figures.latency);
                 at = region[(at - REGION) as usize / 8];
             }
@@ -151,7 +159,8 @@ fn twenty_random_cores_are_recovered_through_noise_at_length() {
 fn recover_random_cores(seeds: std::ops::Range<u64>) {
     for seed in seeds {
         let mut random = Rng::with_seed(seed);
-        let (levels, tlb_entries) = (random_levels(&mut random), random.u64(4..=64));
+        let levels = random_levels(&mut random);
+        let tlb_entries = random.u64(4..=64);
         let found = probe(&mut Noisy::new(&levels, LINE, tlb_entries)).unwrap();
         let context = format!("seed {seed}: {levels:?}\n{found:#?}");
         assert_eq!((found.line, found.tlb_entries), (Some(LINE), Some(tlb_entries)), "{context}");
@@ -185,7 +194,8 @@ fn other_line_sizes_are_found() {
 #[test]
 fn a_hashed_index_and_an_l3_with_no_events_are_not_guessed_at() {
     let mut core = Noisy::new(&[lru(8, 4, 3), lru(64, 8, 12), lru(512, 16, 40)], LINE, 8);
-    (core.caches[1].is_hashed, core.counts_l3) = (true, false);
+    core.caches[1].is_hashed = true;
+    core.counts_l3 = false;
     let found = probe(&mut core).unwrap();
     assert!(found.levels[1].ways.is_none_or(|ways| ways == 8), "{found:#?}");
     assert_eq!((found.has_l3, found.levels[2]), (Some(true), Level::default()));

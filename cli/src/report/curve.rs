@@ -150,13 +150,12 @@ pub fn curves(log: &Log, axis: &Axis, style: &Style) -> Vec<Curve> {
     let differ_in = |property: fn(&Measurement) -> String| {
         log.results.iter().any(|result| property(result) != property(&log.results[0]))
     };
-    let (several_cores, several_kernels) = (
-        differ_in(|result| result.heading.core.to_string()),
-        differ_in(|result| result.heading.kernel.clone()),
-    );
+    let several_cores = differ_in(|result| result.heading.core.to_string());
+    let several_kernels = differ_in(|result| result.heading.kernel.clone());
     let mut curves = Vec::new();
     for (parameters, results) in series(log, axis) {
-        let (kernel, core) = (&results[0].heading.kernel, results[0].heading.core);
+        let kernel = &results[0].heading.kernel;
+        let core = results[0].heading.core;
         let settings =
             parameters.iter().map(|(name, value)| format!("{name}={}", Argument::of(name, *value)));
         let label = several_kernels
@@ -201,7 +200,7 @@ pub fn curves(log: &Log, axis: &Axis, style: &Style) -> Vec<Curve> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     #[test]
     fn a_step_needs_a_low_side_and_a_high_one() {
@@ -212,7 +211,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn stray_refills_do_not_move_the_step(ways in 2..=8u64, mut noise in prop::array::uniform12(-1..=1i8), burst in 0..6i8) {

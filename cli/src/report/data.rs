@@ -41,7 +41,9 @@ fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
     let mut events = Map::new();
     for (event, own) in &result.readings {
         let mut own = reading(own);
-        style.divided(result, *event).into_iter().for_each(|value| own["per"] = value.into());
+        if let Some(value) = style.divided(result, *event) {
+            own["per"] = value.into();
+        }
         events.insert(event.to_string(), own);
     }
     let metrics: Map<_, _> =
@@ -60,7 +62,9 @@ fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
         ("together", json!(Some(&heading.together).filter(|cores| !cores.is_empty()))),
         ("hand_over", json!(log.hand_over(result))),
     ];
-    known.into_iter().filter(|field| !field.1.is_null()).for_each(|(key, value)| document[key] = value);
+    for (key, value) in known.into_iter().filter(|field| !field.1.is_null()) {
+        document[key] = value;
+    }
     document
 }
 
@@ -83,7 +87,9 @@ pub fn json(log: &Log, style: &Style) -> Json {
         document["model"] =
             json!({"revision": model.revision, "settings": model.settings.iter().cloned().collect::<Json>()});
     }
-    style.per.iter().for_each(|name| document["per"] = name.as_str().into());
+    if let Some(name) = &style.per {
+        document["per"] = name.as_str().into();
+    }
     document
 }
 
@@ -113,7 +119,9 @@ impl Table {
     /// A JSON document with the rows, as objects, under `key`, and `extra` beside them.
     pub fn json(&self, key: &str, extra: impl IntoIterator<Item = (&'static str, Json)>) -> String {
         let mut document = json!({"schema": SCHEMA});
-        extra.into_iter().for_each(|(name, value)| document[name] = value);
+        for (name, value) in extra {
+            document[name] = value;
+        }
         document[key] = self.objects();
         json_text(&document)
     }

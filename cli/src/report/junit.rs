@@ -21,7 +21,8 @@ fn case(group: &str, name: &str, problem: Option<(NonSuccessKind, String)>) -> T
 }
 
 fn report(name: &str, cases: impl IntoIterator<Item = TestCase>) -> Result<String> {
-    let (mut report, mut suite) = (Report::new("baremeter"), TestSuite::new(name));
+    let mut report = Report::new("baremeter");
+    let mut suite = TestSuite::new(name);
     suite.add_test_cases(cases);
     Ok(report.add_test_suite(suite).to_string()?)
 }

@@ -64,7 +64,9 @@ impl Style {
             Format::Json => Ok(json_text(&json(log, self))),
             Format::Csv => {
                 // Its columns are fixed, and none of them is for notes.
-                side_by_side::notes(log).iter().for_each(|note| tell!("{note}"));
+                for note in side_by_side::notes(log).iter() {
+                    tell!("{note}");
+                }
                 data::table(log, self).csv()
             }
         }

@@ -31,7 +31,8 @@ struct Sources(HashMap<PathBuf, Vec<String>>);
 
 impl Sources {
     fn line(&mut self, place: &Place) -> Option<&str> {
-        let (file, line) = (place.file.as_ref().filter(|file| file.is_file())?, place.line?.checked_sub(1)?);
+        let file = place.file.as_ref().filter(|file| file.is_file())?;
+        let line = place.line?.checked_sub(1)?;
         let read = || {
             files::read_text(file, MAX_SOURCE)
                 .unwrap_or_default()
@@ -46,7 +47,8 @@ impl Sources {
 /// `file:line`. Of a file outside the working folder, such as a dependency's, the end of the path will do.
 fn short_location(place: &Place) -> Option<String> {
     const PARTS: usize = 4;
-    let (file, line) = (place.file.as_ref()?, place.line.map(|line| format!(":{line}")).unwrap_or_default());
+    let file = place.file.as_ref()?;
+    let line = place.line.map(|line| format!(":{line}")).unwrap_or_default();
     Some(match file.iter().count().saturating_sub(PARTS) {
         hidden @ 2.. if file.is_absolute() => {
             format!(".../{}{line}", file.iter().skip(hidden).collect::<PathBuf>().display())
@@ -84,7 +86,8 @@ impl PlaceStyle {
     }
 
     fn table(&self, result: &Measurement, own: &Annotation, sources: &mut Sources, format: Format) -> String {
-        let (places, totals) = (self.places(result, own), own.breakdown.totals());
+        let places = self.places(result, own);
+        let totals = own.breakdown.totals();
         let (shown, rest) = places.split_at(self.top.min(places.len()));
         let numbers = |counts: &[i64]| {
             let cells = own.events.iter().zip(counts).zip(&totals).flat_map(|((&event, &count), &total)| {
@@ -171,13 +174,16 @@ impl PlaceStyle {
                 }
             }
         }
-        side_by_side::notes(log).iter().for_each(|note| tell!("{note}"));
+        for note in side_by_side::notes(log).iter() {
+            tell!("{note}");
+        }
         table.csv()
     }
 
     /// `annotations` has one for each result.
     pub fn show(&self, log: &Log, annotations: &[Annotation], style: &Style) -> Result<String> {
-        let (sources, pairs) = (&mut Sources::default(), log.results.iter().zip(annotations));
+        let sources = &mut Sources::default();
+        let pairs = log.results.iter().zip(annotations);
         let mut table = |result, own: &Annotation| match own.breakdown.places().next() {
             Some(_) => self.table(result, own, sources, style.format),
             None => String::new(),
@@ -193,9 +199,9 @@ impl PlaceStyle {
             }
             Format::Json => {
                 let mut document = data::json(log, style);
-                pairs.enumerate().for_each(|(index, (result, own))| {
-                    self.add_to_json(&mut document["results"][index], result, own, sources)
-                });
+                for (index, (result, own)) in pairs.enumerate() {
+                    self.add_to_json(&mut document["results"][index], result, own, sources);
+                }
                 data::json_text(&document)
             }
             Format::Csv => self.csv(log, annotations, sources)?,

@@ -139,7 +139,8 @@ impl<'a> Plot<'a> {
             let label = if row % 5 == 0 { self.y_label(level) } else { String::new() };
             text += &format!("{label:>9} |{}\n", String::from_iter(cells).trim_end());
         }
-        let (first, last) = (self.axis.show(self.ends.0), self.axis.show(self.ends.1));
+        let first = self.axis.show(self.ends.0);
+        let last = self.axis.show(self.ends.1);
         text += &format!(
             "{:9} +{}\n{:11}{first:<20}{:^24}{last:>20}\n",
             "",
@@ -158,10 +159,8 @@ impl<'a> Plot<'a> {
     }
 
     fn draw(&self, area: &DrawingArea<SVGBackend, Shift>) -> Result<()> {
-        let (width, room) = (
-            self.width(),
-            if self.is_logarithmic[1] { 0.0 } else { (self.height.end - self.height.start) * 0.05 },
-        );
+        let width = self.width();
+        let room = if self.is_logarithmic[1] { 0.0 } else { (self.height.end - self.height.start) * 0.05 };
         let mut chart = ChartBuilder::on(area);
         chart.margin(24).margin_top(self.legend_height() + 20).x_label_area_size(44).y_label_area_size(88);
         let mut chart = chart.build_cartesian_2d(width.clone(), self.height.start..self.height.end + room)?;
@@ -170,7 +169,8 @@ impl<'a> Plot<'a> {
         mesh.light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.1)).label_style(("sans-serif", 16));
         mesh.x_labels(if self.axis.is_floating() { 8 } else { whole_steps(&width).min(16) })
             .y_labels(if self.is_logarithmic[1] { whole_steps(&self.height).min(10) } else { 7 });
-        let (x_label, y_label) = (|x: &f64| self.x_label(*x), |y: &f64| self.y_label(*y));
+        let x_label = |x: &f64| self.x_label(*x);
+        let y_label = |y: &f64| self.y_label(*y);
         mesh.x_label_formatter(&x_label)
             .y_label_formatter(&y_label)
             .x_desc(&self.axis.name)
@@ -178,8 +178,10 @@ impl<'a> Plot<'a> {
             .draw()?;
         for (index, ((label, curve), (_, colour))) in (0..).zip(self.curves.iter().zip(STYLES)) {
             let points = || curve.points.iter().map(|&(x, y)| (self.x(x), self.y(y)));
-            let (x, y) = (112 + (index % 2) as i32 * 350, 8 + (index / 2 * LEGEND_ROW) as i32);
-            let (key, stroke) = ([(x, y + 6), (x + 20, y + 6)], colour.stroke_width(3));
+            let x = 112 + (index % 2) as i32 * 350;
+            let y = 8 + (index / 2 * LEGEND_ROW) as i32;
+            let key = [(x, y + 6), (x + 20, y + 6)];
+            let stroke = colour.stroke_width(3);
             // Neighbours often lie on each other, so every second one is dashed and lets the other show.
             if index % 2 == 0 {
                 chart.draw_series(
@@ -207,7 +209,8 @@ impl<'a> Plot<'a> {
 
 /// The charts below each other. `notes` go under the title.
 pub fn svg(plots: &[Plot], title: &str, notes: &[String]) -> Result<String> {
-    let (mut svg, head) = (String::new(), 48 + 20 * notes.len() as u32);
+    let mut svg = String::new();
+    let head = 48 + 20 * notes.len() as u32;
     let height = |plot: &Plot| HEIGHT + plot.legend_height();
     {
         let page = SVGBackend::with_string(&mut svg, (WIDTH, head + plots.iter().map(height).sum::<u32>()))

@@ -138,7 +138,9 @@ impl Table {
         };
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(&self.columns)?;
-        self.rows.iter().try_for_each(|row| writer.write_record(row.iter().map(cell)))?;
+        for row in &self.rows {
+            writer.write_record(row.iter().map(cell))?;
+        }
         Ok(String::from_utf8(writer.into_inner()?)?)
     }
 

@@ -28,7 +28,8 @@ pub fn describe_core(core: &Core) -> String {
 
 /// The figure on Arm's page, where the result is of the same kernel, run in the same way.
 fn published(result: &Measurement, event: EventKey) -> Option<u32> {
-    let (heading, kernel) = (&result.heading, Kernel::find(&result.heading.kernel)?);
+    let heading = &result.heading;
+    let kernel = Kernel::find(&result.heading.kernel)?;
     let as_arm_ran_it = heading.parameters
         == [(kernel.main_parameter().name.into(), kernel.main_parameter().default)]
         && (heading.cache, heading.memory) == (CacheState::Cold, MemoryType::Cacheable);

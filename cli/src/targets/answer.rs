@@ -80,7 +80,7 @@ pub fn sealed(received: &[u8], seal: &str) -> Answer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index};
 
     fn from_firmware(reply: &str) -> Vec<u8> {
         let mut checked = Reply::new(b"seal");
@@ -98,7 +98,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(2000))]
 
         #[test]
         fn a_lost_or_changed_byte_gives_the_value_or_an_error(at: Index, new: Option<u8>) {

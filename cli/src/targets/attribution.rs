@@ -18,7 +18,8 @@ impl AttributionFile {
 
     /// Has the model write these events to it.
     pub fn ask_for(&self, attribute: Attribute, config: &mut Config) {
-        (config.attribute, config.attribution_file) = (attribute, Some(self.0.to_string_lossy().into()));
+        config.attribute = attribute;
+        config.attribution_file = Some(self.0.to_string_lossy().into());
     }
 
     pub fn read(&self) -> Result<Vec<Attribution>> {

@@ -86,7 +86,8 @@ pub fn choose(
         None => (kinds[0].cpus.iter().rev().copied().collect(), usual.into()),
     };
     for pair in cpus.windows(2) {
-        let (one, other) = (kind_of(&pair[0])?, kind_of(&pair[1])?);
+        let one = kind_of(&pair[0])?;
+        let other = kind_of(&pair[1])?;
         if one != other {
             return Err(bad!(
                 "--host-cpu: CPU {} is a {one} and CPU {} a {other}, but a guest's PMU is of one kind",
@@ -140,7 +141,9 @@ mod affinity {
 
     pub fn set(thread: i32, cpus: &[usize]) -> Result<()> {
         let mut set = CpuSet::new();
-        cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+        for &cpu in cpus.iter() {
+            set.set(cpu)?;
+        }
         sched_setaffinity(Pid::from_raw(thread), &set)
             .with_context(|| format!("cannot run on the CPUs {cpus:?}"))
     }

@@ -87,8 +87,11 @@ impl Link {
 
     /// Starts QEMU, and takes whichever of its serial ports speaks first.
     pub fn to_qemu(launch: Launch, patience: Duration, mut transcript: Transcript) -> Result<Self> {
-        let ((qemu, mut ports), deadline) = (launch.start()?, Instant::now() + patience);
-        ports.iter().try_for_each(|port| port.set_read_timeout(Some(TICK)))?;
+        let (qemu, mut ports) = launch.start()?;
+        let deadline = Instant::now() + patience;
+        for port in ports.iter() {
+            port.set_read_timeout(Some(TICK))?;
+        }
         while Instant::now() < deadline {
             for index in 0..ports.len() {
                 let mut first = [0];
@@ -127,7 +130,10 @@ impl Link {
         let mut last_progress = Instant::now();
         while !bytes.is_empty() {
             match self.stream.write(bytes) {
-                Ok(sent @ 1..) => (bytes, last_progress) = (&bytes[sent..], Instant::now()),
+                Ok(sent @ 1..) => {
+                    bytes = &bytes[sent..];
+                    last_progress = Instant::now();
+                }
                 Err(error) if is_timeout(&error) && last_progress.elapsed() < 5 * ECHO_PATIENCE => {}
                 _ => return Err(self.closed()),
             }
@@ -165,7 +171,8 @@ impl Link {
 
     /// Reads until nothing has come for `quiet`, or `patience` is over.
     pub fn settle(&mut self, quiet: Duration, patience: Duration) -> Result<()> {
-        let (deadline, mut last) = (Instant::now() + patience, Instant::now());
+        let deadline = Instant::now() + patience;
+        let mut last = Instant::now();
         while last.elapsed() < quiet && Instant::now() < deadline {
             if self.poll()? {
                 last = Instant::now();
@@ -177,8 +184,8 @@ impl Link {
     /// Types `text` without ending the line. On a board it never has more than a FIFO's worth on
     /// its way. Returns whether the echo was right, which shows that nothing was lost.
     pub fn type_text(&mut self, text: &str, patience: Duration) -> Result<bool> {
-        let (burst, patience) =
-            (if self.qemu().is_some() { usize::MAX } else { SMALLEST_FIFO }, self.echo_patience(patience));
+        let burst = if self.qemu().is_some() { usize::MAX } else { SMALLEST_FIFO };
+        let patience = self.echo_patience(patience);
         for piece in text.as_bytes().chunks(burst) {
             let before = self.received.len();
             self.send(piece)?;
@@ -217,7 +224,8 @@ impl Link {
     pub fn reset(&mut self, patience: Duration) -> Result<bool> {
         let End::Board { reset: Some(script), .. } = &self.end else { return Ok(false) };
         tell!("Resetting the board: {script}");
-        let (mut command, patience) = (Command::new("/bin/sh"), patience.max(LEAST_RESET_PATIENCE));
+        let mut command = Command::new("/bin/sh");
+        let patience = patience.max(LEAST_RESET_PATIENCE);
         command.args(["-c", script]).stdout(io::stderr());
         // In a group of its own all of it can be ended, but it could not ask for a password.
         if !io::stdin().is_terminal() {

@@ -60,7 +60,10 @@ impl ModelOptions {
         for (level, shape) in
             [(&mut profile.l1d, self.l1d), (&mut profile.l2, self.l2), (&mut profile.l3, self.l3)]
         {
-            shape.inspect(|shape| (level.size, level.ways) = (shape.size, shape.ways));
+            if let Some(shape) = shape {
+                level.size = shape.size;
+                level.ways = shape.ways;
+            }
         }
         profile.check().map_err(|(_, why)| bad!("{why}; see --l1d, --l2 and --l3"))?;
         Ok(Config { prefetch: self.prefetch.unwrap_or(true), ..Config::new(profile) })

@@ -15,9 +15,9 @@ use baremeter_model::{
     trace::qemu::{NEWEST_API, PROGRAM, executor},
 };
 use baremeter_monitor::RAM_START;
+use baremeter_protocol::hypercall::UNCOUNTED_CODE;
 use baremeter_protocol::{
     bad,
-    hypercall::UNCOUNTED_CODE,
     transfer::{parcel, parcel_size},
 };
 use baremeter_setup::install;
@@ -63,20 +63,21 @@ impl MachineSpec {
     }
 
     fn parcels(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.units.iter().map(|unit| parcel(&unit.shape, &unit.bytes))
+        self.units.iter().map(|unit| parcel(&unit.header, &unit.bytes))
     }
 
     /// Where in the initrd this unit is.
     pub fn offset_of(&self, unit: &Unit) -> Option<u64> {
         let index = self.units.iter().position(|known| std::ptr::eq(&**known, unit))?;
-        Some(self.units[..index].iter().map(|unit| parcel_size(&unit.shape)).sum())
+        Some(self.units[..index].iter().map(|unit| parcel_size(&unit.header)).sum())
     }
 
     /// Enough for the test regions and the largest unit, and for the initrd.
     fn ram(&self) -> u64 {
-        let shapes = || self.units.iter().map(|unit| unit.shape);
-        let largest = shapes().map(|shape| shape.sent() + shape.variables() + shape.heap).max().unwrap_or(0);
-        (USUAL_RAM + largest + shapes().map(|shape| shape.sent()).sum::<u64>()).next_multiple_of(CHUNK)
+        let headers = || self.units.iter().map(|unit| unit.header);
+        let largest =
+            headers().map(|header| header.sent() + header.variables() + header.heap).max().unwrap_or(0);
+        (USUAL_RAM + largest + headers().map(|header| header.sent()).sum::<u64>()).next_multiple_of(CHUNK)
     }
 }
 
@@ -128,7 +129,7 @@ impl Launch {
         let plugin = format!(
             "file={},{}",
             escape(self.file("plugin.so", &parts.plugin)?),
-            config.arguments().iter().map(escape).collect::<Vec<_>>().join(",")
+            escape(config.to_argument())
         );
         // With one thread for all cores, QEMU 10 gives callbacks the wrong core's number.
         self.command.args([
@@ -161,9 +162,10 @@ impl Launch {
     }
 
     /// The firmware in a KVM guest, paused until its cores are pinned.
-    fn for_kvm(target: &TargetOptions, needs: &MachineSpec) -> Result<Self> {
-        let host_cpus = kvm::choose(&kvm::kinds()?, target.host_cpu.as_ref(), target.qemu.smp, needs.cores)?;
-        let (cores, mut launch) = (host_cpus.len(), Self { host_cpus, ..Self::new(&target.qemu)? });
+    fn for_kvm(target: &TargetOptions, spec: &MachineSpec) -> Result<Self> {
+        let host_cpus = kvm::choose(&kvm::kinds()?, target.host_cpu.as_ref(), target.qemu.smp, spec.cores)?;
+        let cores = host_cpus.len();
+        let mut launch = Self { host_cpus, ..Self::new(&target.qemu)? };
         // Each page of RAM must be one of its own. Otherwise all that a kernel only reads is the host's one
         // page of zeros, which never misses.
         launch.command.args([
@@ -176,29 +178,29 @@ impl Launch {
             "host,pmu=on",
             "-S",
         ]);
-        launch.command.args(["-m", &format!("{}M", needs.ram() >> 20)]);
+        launch.command.args(["-m", &format!("{}M", spec.ram() >> 20)]);
         launch.firmware(&Parts::get()?, &[options::KVM])?;
-        launch.initrd(needs)?;
+        launch.initrd(spec)?;
         launch.finish(&target.qemu, cores)?;
         Ok(launch)
     }
 
-    fn initrd(&mut self, needs: &MachineSpec) -> Result<()> {
-        if !needs.units.is_empty() {
-            let initrd = self.file("initrd", &needs.parcels().collect::<Vec<_>>().concat())?;
+    fn initrd(&mut self, spec: &MachineSpec) -> Result<()> {
+        if !spec.units.is_empty() {
+            let initrd = self.file("initrd", &spec.parcels().collect::<Vec<_>>().concat())?;
             self.command.arg("-initrd").arg(initrd);
         }
         Ok(())
     }
 
     /// The firmware on the target that the options describe.
-    pub fn for_target(target: &TargetOptions, needs: &MachineSpec) -> Result<Self> {
+    pub fn for_target(target: &TargetOptions, spec: &MachineSpec) -> Result<Self> {
         if target.kvm {
-            return Self::for_kvm(target, needs);
+            return Self::for_kvm(target, spec);
         }
         let config = target.is_modelled().then(|| target.model.config()).transpose()?;
-        let mut config = config.map(|config| Config { ram: needs.ram(), ..config });
-        if let Some((file, config)) = needs.attribution.as_ref().zip(config.as_mut()) {
+        let mut config = config.map(|config| Config { ram: spec.ram(), ..config });
+        if let Some((file, config)) = spec.attribution.as_ref().zip(config.as_mut()) {
             file.ask_for(Attribute::Samples, config);
         }
         if target.entry_el == Some(3) && target.qemu.smp.is_some_and(|cores| cores > 1) {
@@ -213,11 +215,14 @@ impl Launch {
         {
             return Err(bad!("--machine {machine} needs --dtb with the board's device tree").into());
         }
-        let cores = if target.entry_el == Some(3) { 1 } else { needs.cores };
+        let cores = if target.entry_el == Some(3) { 1 } else { spec.cores };
         let tree = target.dtb.as_deref().map(Tree::read).transpose()?;
         let arguments = target.qemu.qemu_arg.join(" ".as_ref());
-        tree.iter().try_for_each(|tree| tree.check_console(&arguments.to_string_lossy()))?;
-        let (parts, mut launch) = (Parts::get()?, Self::new(&target.qemu)?);
+        if let Some(tree) = &tree {
+            tree.check_console(&arguments.to_string_lossy())?;
+        }
+        let parts = Parts::get()?;
+        let mut launch = Self::new(&target.qemu)?;
         let cpu = target.model.cpu.as_deref();
         if config.is_none() && target.model.file().is_some_and(Path::is_file) {
             return Err(
@@ -226,14 +231,16 @@ impl Launch {
         }
         match (&mut config, target.machine.as_deref()) {
             (Some(config), _) => {
-                if !needs.counts_harness {
+                if !spec.counts_harness {
                     config.ignore_from = Some(UNCOUNTED_CODE);
                     config.console_socket = Some(launch.add_serial_port()?);
                 }
-                launch.modelled(config, &parts)?
+                launch.modelled(config, &parts)?;
             }
             (None, Some(machine)) if !machine.starts_with("virt") => {
-                (0..SERIAL_PORTS).try_for_each(|_| launch.add_serial_port().map(drop))?;
+                for _ in 0..SERIAL_PORTS {
+                    launch.add_serial_port()?;
+                }
                 launch
                     .command
                     .args(["-machine", machine])
@@ -246,7 +253,7 @@ impl Launch {
                     "-machine",
                     machine.unwrap_or(virt),
                     "-m",
-                    &format!("{}M", needs.ram() >> 20),
+                    &format!("{}M", spec.ram() >> 20),
                     "-cpu",
                     cpu.unwrap_or("cortex-a72"),
                 ]);
@@ -262,7 +269,7 @@ impl Launch {
                 // The user's own arguments, or another machine's boot code, may put something in RAM.
                 let is_untouched = target.qemu.qemu_arg.is_empty() && target.machine.is_none();
                 launch.firmware(&parts, if is_untouched { &[options::ZEROED_RAM] } else { &[] })?;
-                launch.initrd(needs)?;
+                launch.initrd(spec)?;
             }
         }
         if let Some(tree) = &target.dtb {
@@ -341,7 +348,8 @@ impl Launch {
     }
 
     fn start_pinned(mut self) -> Result<Qemu> {
-        let ((qmp, theirs), cpus) = (self.qmp_socket()?, self.host_cpus.clone());
+        let (qmp, theirs) = self.qmp_socket()?;
+        let cpus = self.host_cpus.clone();
         let qemu = Qemu { child: kvm::start_on(&cpus, || self.spawn())?, folder: self.folder };
         drop(theirs);
         match Qmp::open(qmp).and_then(|qmp| kvm::pin_and_run(qmp, &cpus)) {

@@ -1,4 +1,4 @@
-//! The client of the firmware's prompt: an order out, its checked reply back, and the log that they
+//! The client of the firmware's prompt: a command out, its checked reply back, and the log that they
 //! add up to. `docs/link.md` describes what goes over the line.
 
 use super::{
@@ -76,11 +76,12 @@ pub struct Session {
 
 impl Session {
     /// Gets to the prompt of the target. `log` is where to save what it says.
-    pub fn open(target: &TargetOptions, needs: MachineSpec, log: Option<&Path>) -> Result<Self> {
-        let (timeout, transcript) = (target.timeout.limit, Transcript::new(log));
+    pub fn open(target: &TargetOptions, spec: MachineSpec, log: Option<&Path>) -> Result<Self> {
+        let timeout = target.timeout.limit;
+        let transcript = Transcript::new(log);
         let Some(port) = &target.port.port else {
-            let link = Link::to_qemu(Launch::for_target(target, &needs)?, timeout, transcript)?;
-            return Ok(Self { qemu: Some((target.clone(), needs)), ..Self::after_boot(link, timeout)? });
+            let link = Link::to_qemu(Launch::for_target(target, &spec)?, timeout, transcript)?;
+            return Ok(Self { qemu: Some((target.clone(), spec)), ..Self::after_boot(link, timeout)? });
         };
         let mut session = Self::new(Link::to_board(port, &target.port, timeout, transcript)?, timeout);
         match session.find_prompt() {
@@ -141,7 +142,8 @@ impl Session {
 
     /// Gets a fresh prompt from a board in any state, and drops what it had said before.
     pub(super) fn find_prompt(&mut self) -> Result<()> {
-        let (link, started) = (&mut self.link, Instant::now());
+        let link = &mut self.link;
+        let started = Instant::now();
         link.settle(MOMENT, MOMENT)?;
         let is_talking = |received: &[u8]| !received.is_empty() && !answer::may_be_whole(received);
         while is_talking(&link.received) && started.elapsed() < self.timeout {
@@ -175,9 +177,11 @@ impl Session {
         patience: Duration,
         minds_signals: bool,
     ) -> Result<Result<Vec<u8>, Cause>, Error> {
-        let (mut last_heartbeat, mut last_byte) = (Instant::now(), Instant::now());
+        let mut last_heartbeat = Instant::now();
+        let mut last_byte = Instant::now();
         loop {
-            let (received, before) = (&self.link.received, self.link.received.len());
+            let received = &self.link.received;
+            let before = self.link.received.len();
             let is_whole =
                 if is_sealed { answer::has_receipt_and_prompt(received) } else { is_at_prompt(received) };
             if is_whole || (answer::may_be_whole(received) && last_byte.elapsed() > 5 * MOMENT) {
@@ -284,17 +288,17 @@ impl Session {
         Ok(reply)
     }
 
-    /// Gives an order, and returns the reply.
-    pub fn order(&mut self, order: impl Into<Command>) -> Result<String, Error> {
-        let order = order.into();
-        self.send_line(&order.to_string(), Some(&order))
+    /// Sends a command, and returns the reply.
+    pub fn send_command(&mut self, command: impl Into<Command>) -> Result<String, Error> {
+        let command = command.into();
+        self.send_line(&command.to_string(), Some(&command))
     }
 
-    /// Sends a line as it is. `order` is what it means, if it means anything.
-    pub fn send_line(&mut self, line: &str, order: Option<&Command>) -> Result<String, Error> {
+    /// Sends a line as it is. `command` is what it means, if it means anything.
+    pub fn send_line(&mut self, line: &str, command: Option<&Command>) -> Result<String, Error> {
         let was_paused = self.link.transcript.is_paused;
-        self.link.transcript.is_paused |= matches!(order, Some(Command::Piece { .. }));
-        let reply = match order {
+        self.link.transcript.is_paused |= matches!(command, Some(Command::Piece { .. }));
+        let reply = match command {
             Some(Command::Reboot) => self.reboot(line).map(|()| String::new()),
             Some(Command::Run(_)) => self.reply_to_run(line),
             _ => {
@@ -310,9 +314,9 @@ impl Session {
         match (self.reply_to(line), &self.qemu) {
             (Err(Error::Restarted), _) => self.ask_version(),
             // QEMU ends where it would reset, so that the model starts afresh too.
-            (Err(Error::Link(_)), Some((target, needs))) => {
+            (Err(Error::Link(_)), Some((target, spec))) => {
                 let transcript = std::mem::take(&mut self.link.transcript);
-                self.link = Link::to_qemu(Launch::for_target(target, needs)?, self.timeout, transcript)?;
+                self.link = Link::to_qemu(Launch::for_target(target, spec)?, self.timeout, transcript)?;
                 self.wait_for_boot()
             }
             (Err(Error::GaveUp { cause: Cause::TimedOut(limit), .. }), _) => {
@@ -324,14 +328,14 @@ impl Session {
 
     /// The log of whatever `work` has the firmware do.
     pub fn record(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<Log> {
-        self.order(Command::Begin)?;
+        self.send_command(Command::Begin)?;
         if let Err(error) = work(self) {
             if let Some(Error::KernelStopped { .. }) = error.downcast_ref() {
-                self.order(Command::End)?; // So that the board's next user finds no log open.
+                self.send_command(Command::End)?; // So that the board's next user finds no log open.
             }
             return Err(error);
         }
-        self.order(Command::End)?;
+        self.send_command(Command::End)?;
         self.log()
     }
 

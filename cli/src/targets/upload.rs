@@ -43,8 +43,8 @@ impl Portion {
     fn after(&mut self, worked: bool) -> bool {
         self.size = if worked { self.size + self.size / 2 } else { self.size / 3 }
             .clamp(SMALLEST_PIECE, self.largest);
-        (self.failures, self.has_worked) =
-            (if worked { 0 } else { self.failures + 1 }, self.has_worked || worked);
+        self.failures = if worked { 0 } else { self.failures + 1 };
+        self.has_worked |= worked;
         self.failures < FAILURES[usize::from(self.has_worked)]
     }
 }
@@ -65,10 +65,10 @@ impl Session {
     }
 
     fn upload_any_way(&mut self, unit: &Unit) -> Result<(), Error> {
-        self.insist(|| Command::Reserve(unit.shape))?;
-        if let Some(offset) = self.qemu.as_ref().and_then(|(_, needs)| needs.offset_of(unit)) {
+        self.insist(|| Command::Reserve(unit.header))?;
+        if let Some(offset) = self.qemu.as_ref().and_then(|(_, spec)| spec.offset_of(unit)) {
             // It is not there if the machine takes no initrd, or if the user has given it another.
-            match self.order(Command::Fetch { offset }) {
+            match self.send_command(Command::Fetch { offset }) {
                 Err(Error::Refused(_)) => {}
                 other => return other.map(drop),
             }
@@ -79,11 +79,11 @@ impl Session {
         self.send_pieces(&deflated, sent, &bar)
     }
 
-    /// Gives an order that may be obeyed twice, until its reply arrives whole.
-    fn insist(&mut self, order: impl Fn() -> Command) -> Result<(), Error> {
+    /// Sends a command that may be obeyed twice, until its reply arrives whole.
+    fn insist(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
         let mut tries = 1..FAILURES[0];
         loop {
-            match self.order(order()) {
+            match self.send_command(command()) {
                 Err(Error::Damaged) if tries.next().is_some() => self.find_prompt()?,
                 other => return other.map(drop),
             }
@@ -96,7 +96,8 @@ impl Session {
         self.link.wait(FRAME_PATIENCE, |received| wanted_offset(received).is_some())?;
         let share = LONGEST_FRAME.div_duration_f64(self.link.time_for(frame::MAX_PAYLOAD)).min(1.0);
         let largest = FIRST_FRAME.max((frame::MAX_PAYLOAD as f64 * share) as usize);
-        let (mut portion, mut sent) = (Portion::new(FIRST_FRAME, largest), 0);
+        let mut portion = Portion::new(FIRST_FRAME, largest);
+        let mut sent = 0;
         while sent < deflated.len() {
             let bytes = frame::write(sent as u32, portion.next(&deflated[sent..]));
             self.link.received.clear();

@@ -85,7 +85,8 @@ pub fn set_interrupt(level: bool) {
 
 /// The real value of the feature ID register that is being read, if one is.
 pub fn id_register(esr: u64) -> Option<u64> {
-    let (crm, op2) = (SYSTEM_ISS::CRm.read(esr), SYSTEM_ISS::Op2.read(esr));
+    let crm = SYSTEM_ISS::CRm.read(esr);
+    let op2 = SYSTEM_ISS::Op2.read(esr);
     let is_id = esr & ENCODING == encoding(3, 0, 0, crm, op2) && (1..8).contains(&crm);
     // SAFETY: the index is within the table.
     is_id.then(|| unsafe { read_id_register(crm * 8 + op2) })
@@ -109,9 +110,10 @@ fn translate(address: u64, is_write: bool) -> Result<u64, u64> {
     }
     let par = PAR_EL1.extract();
     msr!("par_el1", saved);
-    match par.is_set(PAR_EL1::F) {
-        true => Err(PAR::FST.read(par.get())),
-        false => Ok(par.read(PAR_EL1::PA) << 12 | address & 0xfff),
+    if par.is_set(PAR_EL1::F) {
+        Err(PAR::FST.read(par.get()))
+    } else {
+        Ok(par.read(PAR_EL1::PA) << 12 | address & 0xfff)
     }
 }
 
@@ -123,7 +125,10 @@ pub fn maintenance_fault(esr: u64, address: u64) -> Option<u64> {
     let [op0, crn, crm, op2] =
         [SYSTEM_ISS::Op0, SYSTEM_ISS::CRn, SYSTEM_ISS::CRm, SYSTEM_ISS::Op2].map(|field| field.read(esr));
     let has_address = (class::of(esr), op0, crn) == (class::SYSTEM, 1, 7) && (crm == ZERO || op2 % 2 == 1);
-    let status = has_address.then(|| translate(address, matches!(crm, ZERO | INVALIDATE)).err())??;
+    if !has_address {
+        return None;
+    }
+    let status = translate(address, matches!(crm, ZERO | INVALIDATE)).err()?;
     let class = if from_el0() { class::DATA_ABORT_FROM_EL0 } else { class::DATA_ABORT_FROM_EL1 };
     let flags = ABORT_ISS::IL::SET + ABORT_ISS::WnR::SET + ABORT_ISS::CM.val((crm != ZERO).into());
     Some(class << class::SHIFT | flags.value | status)
@@ -184,16 +189,22 @@ pub fn raise(esr: u64, pc: u64, address: u64) {
     ELR_EL2.set(VBAR_EL1.get() + vector);
 }
 
-/// Where the guest wants a core to start. It lives on the stack of the core that asked.
+/// How the guest starts on a core.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub entry: u64,
+    pub x0: u64,
+}
+
+/// A [`Start`] on its way to another core. It lives on the stack of the core that asked.
 pub struct Launch {
-    entry: u64,
-    context: u64,
+    start: Start,
     taken: AtomicBool,
 }
 
 impl Launch {
-    pub fn take(&self) -> (u64, u64) {
-        let wanted = (self.entry, self.context);
+    pub fn take(&self) -> Start {
+        let wanted = self.start;
         self.taken.store(true, Ordering::Release);
         barrier::dsb(barrier::SY); // The core that asked waits in WFE, and must see the store when it wakes.
         sev();
@@ -204,10 +215,12 @@ impl Launch {
 /// Passes a PSCI call on to the machine. A core that it starts comes through the monitor first.
 pub fn psci(registers: &mut [u64; 32]) {
     let [mut x0, x1, mut x2, mut x3, ..] = *registers;
-    let launch = Launch { entry: x2, context: x3, taken: AtomicBool::new(false) };
+    let launch = Launch { start: Start { entry: x2, x0: x3 }, taken: AtomicBool::new(false) };
     let starts_core = x0 & !SMC64 == PSCI_CPU_ON;
     if starts_core {
-        (x0, x2, x3) = (PSCI_CPU_ON | SMC64, other_core_entry as *const () as u64, &raw const launch as u64);
+        x0 = PSCI_CPU_ON | SMC64;
+        x2 = other_core_entry as *const () as u64;
+        x3 = &raw const launch as u64;
     }
     // SAFETY: PSCI answers in x0, and touches none of our memory.
     unsafe { asm!("smc #0", inout("x0") x0, in("x1") x1, in("x2") x2, in("x3") x3) };

@@ -1,6 +1,6 @@
 //! Starts each core, and takes each trap to the model and back.
 
-use crate::effects::{self, Launch};
+use crate::effects::{self, Launch, Start};
 use aarch64_cpu::registers::*;
 use baremeter_monitor::{Action, MARKER, Mailbox, Question, class, mailbox_offset};
 use core::arch::{asm, global_asm};
@@ -17,28 +17,33 @@ global_asm!(
     crash = sym crash,
 );
 
-fn mailbox() -> &'static mut Mailbox {
-    // SAFETY: `entry.s` points TPIDR_EL2 at this core's own mailbox, in RAM that starts as zeros,
-    // which are a valid `Mailbox`. Each entry to the monitor calls this once.
-    unsafe { &mut *(TPIDR_EL2.get() as *mut Mailbox) }
+/// A copy of this core's mailbox. No reference to the mailbox itself is ever made, since the plugin writes it.
+fn last_answer() -> Mailbox {
+    // SAFETY: `entry.s` points TPIDR_EL2 at this core's own mailbox. That starts as zeros, which are a valid
+    // `Mailbox`, and the plugin writes only valid ones.
+    unsafe { (TPIDR_EL2.get() as *const Mailbox).read_volatile() }
 }
 
-fn ask(mailbox: &mut Mailbox, question: Question) {
-    mailbox.question = question;
-    // SAFETY: the marker is a NOP, during which the plugin writes a valid answer to the mailbox.
-    unsafe { asm!(".inst {}", const MARKER, in("x0") mailbox, options(nostack)) };
+/// Sends `mailbox` to the plugin with this question, and returns the answer.
+fn ask(question: Question, mailbox: Mailbox) -> Mailbox {
+    // SAFETY: TPIDR_EL2 is as above. The marker is a NOP, during which the plugin writes its answer.
+    unsafe {
+        (TPIDR_EL2.get() as *mut Mailbox).write(Mailbox { question, ..mailbox });
+        asm!(".inst {}", const MARKER, options(nostack));
+    }
+    last_answer()
 }
 
 /// Sets the core up to enter the guest, and returns the guest's `x0`.
 extern "C" fn start(launch: Option<&Launch>) -> u64 {
-    let mailbox = mailbox();
-    *mailbox = Mailbox::default();
-    let (entry, argument) = launch.map(Launch::take).unwrap_or_else(|| {
-        ask(mailbox, Question::Boot);
-        (mailbox.pc, mailbox.value)
-    });
-    ask(mailbox, Question::Start);
-    effects::prepare_core(mailbox.value);
+    let start = match launch {
+        Some(launch) => launch.take(),
+        None => {
+            let answer = ask(Question::Boot, Mailbox::default());
+            Start { entry: answer.pc, x0: answer.value }
+        }
+    };
+    effects::prepare_core(ask(Question::Start, Mailbox::default()).value);
     {
         use HCR_EL2::*;
         let maintenance = TSW::SET + TPCP::SET + TPU::SET + TTLB::SET + TDZ::SET;
@@ -48,26 +53,32 @@ extern "C" fn start(launch: Option<&Launch>) -> u64 {
     }
     MDCR_EL2.write(MDCR_EL2::TPM::SET + MDCR_EL2::HPMN.val(COUNTERS));
     SPSR_EL2.set(effects::GUEST_EL1);
-    ELR_EL2.set(entry);
-    argument
+    ELR_EL2.set(start.entry);
+    start.x0
 }
 
 extern "C" fn trap(registers: &mut [u64; 32]) {
-    let (mailbox, esr) = (mailbox(), ESR_EL2.get());
-    let (class, register) = (class::of(esr), effects::SYSTEM_ISS::Rt.read(esr) as usize);
+    let esr = ESR_EL2.get();
+    let class = class::of(esr);
+    let register = effects::SYSTEM_ISS::Rt.read(esr) as usize;
     // HVC has already been stepped over; everything else has not.
     let pc = ELR_EL2.get() - if class == class::HVC { 4 } else { 0 };
-    let (operand, was_interrupting) = (registers[register], mailbox.interrupt);
-    (mailbox.esr, mailbox.pc, mailbox.spsr, mailbox.vbar) = (esr, pc, SPSR_EL2.get(), VBAR_EL1.get());
-    mailbox.value = effects::id_register(esr).unwrap_or(operand);
-    mailbox.arguments = [registers[5], registers[6], registers[7]];
-    match effects::maintenance_fault(esr, operand) {
-        Some(abort) => {
-            mailbox.esr = abort;
-            ask(mailbox, Question::Fault);
-        }
-        None => ask(mailbox, Question::Trap),
-    }
+    let operand = registers[register];
+    let was_interrupting = last_answer().interrupt;
+    let trapped = Mailbox {
+        esr,
+        pc,
+        spsr: SPSR_EL2.get(),
+        vbar: VBAR_EL1.get(),
+        value: effects::id_register(esr).unwrap_or(operand),
+        arguments: [registers[5], registers[6], registers[7]],
+        interrupt: was_interrupting,
+        ..Mailbox::default()
+    };
+    let mailbox = match effects::maintenance_fault(esr, operand) {
+        Some(abort) => ask(Question::Fault, Mailbox { esr: abort, ..trapped }),
+        None => ask(Question::Trap, trapped),
+    };
     if mailbox.interrupt != was_interrupting {
         effects::set_interrupt(mailbox.interrupt);
     }
@@ -84,10 +95,8 @@ extern "C" fn trap(registers: &mut [u64; 32]) {
 }
 
 extern "C" fn crash() -> ! {
-    let mailbox = mailbox();
-    (mailbox.esr, mailbox.pc) = (ESR_EL2.get(), ELR_EL2.get());
     loop {
-        ask(mailbox, Question::Crash);
+        ask(Question::Crash, Mailbox { esr: ESR_EL2.get(), pc: ELR_EL2.get(), ..Mailbox::default() });
     }
 }
 

@@ -68,6 +68,6 @@ pub unsafe fn hook_translation(id: qemu_plugin_id_t, api: c_int) {
     unsafe {
         mem::transmute::<*const (), unsafe extern "C" fn(qemu_plugin_id_t, Version7Callback, *mut c_void)>(
             register,
-        )(id, from_version_7, ptr::null_mut())
+        )(id, from_version_7, ptr::null_mut());
     }
 }

@@ -25,7 +25,7 @@ pub fn print(mut bytes: &[u8]) {
             Ok(written) => bytes = &bytes[written..],
             // QEMU has made the socket non-blocking.
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                thread::sleep(WAIT_FOR_ROOM)
+                thread::sleep(WAIT_FOR_ROOM);
             }
             Err(_) => return,
         }

@@ -8,6 +8,7 @@ use crate::{console, interrupt, settings, stop, tell};
 use baremeter_model::{
     Ram,
     attribution::Attribution,
+    config::Guest,
     trace::{Emulator, Finding, Machine, Trace},
 };
 use baremeter_monitor::{MAX_CORES, RAM_START};
@@ -58,7 +59,9 @@ impl GuestRam {
     /// Writes words from an aligned physical address on, as far as there is RAM.
     pub fn write(&self, address: u64, words: impl IntoIterator<Item = u64>) {
         let cells = (address..).step_by(8).map_while(|at| self.cell(at));
-        cells.zip(words).for_each(|(cell, word)| cell.store(word.to_le(), Relaxed));
+        for (cell, word) in cells.zip(words) {
+            cell.store(word.to_le(), Relaxed);
+        }
     }
 
     /// By host address, since a guest may map its own code at the monitor's virtual one.
@@ -91,8 +94,8 @@ impl Emulator for Qemu {
 
     fn keep(&self, attribution: Attribution) {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let (_held, path) =
-            (ONE_AT_A_TIME.lock(), settings().config.attribution_file.as_deref().unwrap_or_default());
+        let _held = ONE_AT_A_TIME.lock();
+        let path = settings().config.attribution_file.as_deref().unwrap_or_default();
         let written = File::options()
             .append(true)
             .open(path)
@@ -103,10 +106,10 @@ impl Emulator for Qemu {
 
 pub fn report(finding: Finding) {
     static SEEN: Mutex<Vec<Finding>> = Mutex::new(Vec::new());
-    match (settings().config.strict, finding) {
-        (true, Finding::LeftOut { .. }) => return,
-        (true, _) => stop(finding),
-        (false, _) => {}
+    match (settings().config.guest, finding) {
+        (Guest::Harness, Finding::LeftOut { .. }) => return,
+        (Guest::Harness, _) => stop(finding),
+        (Guest::Other, _) => {}
     }
     let mut seen = SEEN.lock().expect("no panic is survived");
     if !seen.contains(&finding.anywhere()) {
@@ -142,6 +145,8 @@ pub fn new_trace(vcpu: u32) -> Box<Trace<'static>> {
 pub unsafe extern "C" fn end(_: qemu_plugin_id_t, _: *mut c_void) {
     for vcpu in 0..MAX_CORES as u32 {
         // SAFETY: the caller's promise.
-        unsafe { trace(vcpu) }.iter_mut().for_each(|trace| trace.end());
+        if let Some(trace) = unsafe { trace(vcpu) } {
+            trace.end();
+        }
     }
 }

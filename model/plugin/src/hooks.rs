@@ -66,7 +66,7 @@ impl Instruction {
                 Some(callback),
                 QEMU_PLUGIN_CB_NO_REGS,
                 argument.cast_mut(),
-            )
+            );
         };
     }
 
@@ -80,7 +80,7 @@ impl Instruction {
                 Some(on_access_by_registers),
                 QEMU_PLUGIN_CB_R_REGS,
                 argument,
-            )
+            );
         };
     }
 
@@ -99,7 +99,7 @@ impl Instruction {
                 QEMU_PLUGIN_CB_NO_REGS,
                 QEMU_PLUGIN_MEM_RW,
                 argument,
-            )
+            );
         };
     }
 }

@@ -31,7 +31,8 @@ pub unsafe extern "C" fn wait(vcpu: c_uint, _: *mut c_void) {
     if unsafe { guest::trace(vcpu) }.as_ref().is_some_and(|trace| trace.is_in_step()) {
         return; // The core that would wake it is waiting for its turn.
     }
-    let (core, now) = (vcpu as usize, Instant::now());
+    let core = vcpu as usize;
+    let now = Instant::now();
     let waiters = WAITERS.lock().expect("no panic is survived");
     let since = waiters[core].idle.filter(|&(_, woke)| now - woke < BUSY).map_or(now, |(since, _)| since);
     let limit = ((now - since) / 4).clamp(SHORTEST, LONGEST);
@@ -41,7 +42,9 @@ pub unsafe extern "C" fn wait(vcpu: c_uint, _: *mut c_void) {
 }
 
 pub extern "C" fn wake_all(_: c_uint, _: *mut c_void) {
-    WAITERS.lock().expect("no panic is survived").iter_mut().for_each(|waiter| waiter.has_event = true);
+    for waiter in WAITERS.lock().expect("no panic is survived").iter_mut() {
+        waiter.has_event = true;
+    }
     EVENT.notify_all();
 }
 

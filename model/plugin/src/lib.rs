@@ -58,12 +58,14 @@ pub unsafe extern "C" fn qemu_plugin_install(
     argc: c_int,
     argv: *const *const c_char,
 ) -> c_int {
-    // SAFETY: the caller's promise. A system emulator fills in the union's one member.
-    let (api, cores, arguments) = unsafe {
-        let arguments: Vec<_> =
-            (0..argc as usize).map(|index| CStr::from_ptr(*argv.add(index)).to_string_lossy()).collect();
-        ((*info).version.cur, (*info).__bindgen_anon_1.system.max_vcpus, arguments)
-    };
+    // SAFETY: the caller's promise.
+    let info = unsafe { &*info };
+    let api = info.version.cur;
+    // SAFETY: a system emulator fills in the union's one member.
+    let cores = unsafe { info.__bindgen_anon_1.system.max_vcpus };
+    // SAFETY: the caller's promise.
+    let argument = |index| unsafe { CStr::from_ptr(*argv.add(index)) }.to_string_lossy();
+    let arguments: Vec<_> = (0..argc as usize).map(argument).collect();
     if api > NEWEST_API {
         tell(format_args!("this QEMU has plugin API version {api}, and we know 1 to {NEWEST_API}"));
         return -1;
@@ -71,8 +73,7 @@ pub unsafe extern "C" fn qemu_plugin_install(
     if cores as usize > MAX_CORES {
         stop(format_args!("it has room for {MAX_CORES} cores, not {cores}"));
     }
-    let config =
-        Config::from_arguments(arguments.iter().map(AsRef::as_ref)).unwrap_or_else(|error| stop(error));
+    let config = Config::from_argument(&arguments.concat()).unwrap_or_else(|error| stop(error));
     let config = Config { cores: cores as usize, ..config };
     if let Attribute::Everything(_) = config.attribute {
         // SAFETY: QEMU stops its vCPUs before it exits. Only semihosting does not, and the host allows that

@@ -21,7 +21,8 @@ const TREE_ROOM: u64 = 1 << 20;
 const TREE_MAGIC: u32 = 0xedfe_0dd0;
 
 pub unsafe extern "C" fn answer(vcpu: c_uint, _: *mut c_void) {
-    let (config, ram) = (&settings().config, GuestRam::get());
+    let config = &settings().config;
+    let ram = GuestRam::get();
     let address = config.monitor() + mailbox_offset(vcpu as usize);
     // A copy, and checked: a guest that has gone wrong can write the monitor's RAM too.
     let words = array::from_fn(|index| ram.word(address + 8 * index as u64).unwrap_or(u64::MAX));
@@ -30,9 +31,10 @@ pub unsafe extern "C" fn answer(vcpu: c_uint, _: *mut c_void) {
     // SAFETY: it is this callback's vCPU.
     match (mailbox.question, unsafe { guest::trace(vcpu) }) {
         (Question::Trap | Question::Fault, Some(trace)) => trace.trap(&mut mailbox),
-        (Question::Boot, _) => (mailbox.pc, mailbox.value) = boot(),
+        (Question::Boot, _) => boot(&mut mailbox),
         (Question::Start, trace) => {
-            (*trace, mailbox.value) = (Some(guest::new_trace(vcpu)), config.profile.midr.into())
+            *trace = Some(guest::new_trace(vcpu));
+            mailbox.value = config.profile.midr.into();
         }
         _ => {
             stop(format_args!("the monitor took an exception: ESR {:#x}, ELR {:#x}", mailbox.esr, mailbox.pc))
@@ -41,20 +43,22 @@ pub unsafe extern "C" fn answer(vcpu: c_uint, _: *mut c_void) {
     ram.write(address, mailbox.to_words());
 }
 
-/// Announces the model in the device tree. Returns the guest's entry and the tree's address.
-fn boot() -> (u64, u64) {
-    let (config, ram) = (&settings().config, GuestRam::get());
+/// Announces the model in the device tree. Answers with the guest's entry and the tree's address.
+fn boot(mailbox: &mut Mailbox) {
+    let config = &settings().config;
+    let ram = GuestRam::get();
     let word = |address| ram.word(address).unwrap_or(0);
     // An ELF file gets no boot stub, and a tree only if it leaves the start of RAM free.
-    let (entry, tree) =
-        config.entry.map_or_else(|| (word(STUB_ENTRY), word(STUB_TREE)), |entry| (entry, RAM_START));
+    mailbox.pc = config.entry.unwrap_or_else(|| word(STUB_ENTRY));
+    let tree = if config.entry.is_some() { RAM_START } else { word(STUB_TREE) };
     if word(tree) as u32 != TREE_MAGIC {
-        return (entry, 0);
+        mailbox.value = 0;
+        return;
     }
     let room: Vec<[u8; 8]> =
         (tree..tree + TREE_ROOM).step_by(8).map(|address| word(address).to_le_bytes()).collect();
     let mut announced = announce(room.as_flattened(), config).unwrap_or_else(|error| stop(error));
     announced.resize(announced.len().next_multiple_of(8), 0);
     ram.write(tree, announced.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)));
-    (entry, tree)
+    mailbox.value = tree;
 }

@@ -1,9 +1,9 @@
-//! Which events a [`Tally`] adds up to, and how sure each is.
+//! Which events a [`RawCounts`] adds up to, and how sure each is.
 
-use super::{Purpose, Tally, mmu::Found, tally::Item, timing::Side};
+use super::{Purpose, RawCounts, mmu::Found, raw_counts::Item, timing::Side};
 use crate::{
-    isa::Fact,
-    memory::{Effect, Served},
+    isa::InstructionEvent,
+    memory::{CacheEvent, Served},
     profile::Profile,
 };
 use baremeter_pmu::event::*;
@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 const BEATS: u64 = 2;
 
 /// For asking whether an event has a rule.
-static NOTHING: LazyLock<Tally> = LazyLock::new(Tally::default);
+static NOTHING: LazyLock<RawCounts> = LazyLock::new(RawCounts::default);
 
 const DATA: &[Purpose] = &[Purpose::Load, Purpose::Store];
 const DATA_SIDE: &[Purpose] = &[Purpose::Load, Purpose::Store, Purpose::Prefetch];
@@ -38,11 +38,11 @@ pub fn is_of_time(event: Event) -> bool {
 }
 
 /// Whether it is counted only while each instruction is followed.
-pub fn needs_detail(event: Event) -> bool {
+pub fn needs_pipeline(event: Event) -> bool {
     NOTHING.of_instructions(event).is_some() || is_of_time(event)
 }
 
-impl Tally {
+impl RawCounts {
     fn accessed(&self, purposes: &[Purpose], places: &[Served]) -> u64 {
         purposes
             .iter()
@@ -80,12 +80,12 @@ impl Tally {
         }
     }
 
-    fn sum(&self, facts: &[Fact]) -> Option<u64> {
-        Some(facts.iter().map(|&fact| self[Item::fact(fact as usize)]).sum())
+    fn sum(&self, events: &[InstructionEvent]) -> Option<u64> {
+        Some(events.iter().map(|&event| self[Item::instruction_event(event as usize)]).sum())
     }
 
     fn of_instructions(&self, event: Event) -> Option<u64> {
-        use Fact::*;
+        use InstructionEvent::*;
         self.sum(match event {
             LD_RETIRED | LD_SPEC => &[Load],
             ST_RETIRED | ST_SPEC => &[Store],
@@ -121,7 +121,7 @@ impl Tally {
     }
 
     fn of_system(&self, event: Event) -> Option<u64> {
-        use Fact::*;
+        use InstructionEvent::*;
         self.sum(match event {
             EXC_TAKEN => &[Exception],
             EXC_SVC => &[SupervisorCall],
@@ -135,7 +135,8 @@ impl Tally {
     }
 
     fn of_time(&self, event: Event) -> Option<u64> {
-        let (cycles, slots) = (self.time.stalled_cycles, self.time.stalled_slots);
+        let cycles = self.time.stalled_cycles;
+        let slots = self.time.stalled_slots;
         Some(match event {
             CPU_CYCLES => self.time.cycles,
             STALL_FRONTEND => cycles[Side::Front as usize],
@@ -153,9 +154,10 @@ impl Tally {
         use Purpose::*;
         let count = |event| self.of_memory(event, core);
         let both = |first, second| Some(count(first)? + count(second)?);
-        let effect = |effect: Effect| self[Item::effect(effect as usize)];
+        let cache_event = |event: CacheEvent| self[Item::cache_event(event as usize)];
         let if_counted = |prefetches| if core.prefetcher.is_counted { prefetches } else { 0 };
-        let prefetches_past_l2 = effect(Effect::PrefetchFromNearby) + effect(Effect::PrefetchFromMemory);
+        let prefetches_past_l2 =
+            cache_event(CacheEvent::PrefetchFromNearby) + cache_event(CacheEvent::PrefetchFromMemory);
         let uncached = |purpose| self.accessed(&[purpose], &[Served::Uncached]);
         Some(match event {
             MEM_ACCESS_RD | L1D_TLB_RD => self.accessed(&[Load], CACHED) + uncached(Load),
@@ -170,17 +172,18 @@ impl Tally {
             L1D_CACHE_REFILL => self.accessed(DATA, PAST_L1),
             L1D_CACHE_REFILL_INNER => self.accessed(DATA, &[Served::L2, Served::L3, Served::OtherCore]),
             L1D_CACHE_REFILL_OUTER => self.accessed(DATA, &[Served::Memory]),
-            L1D_CACHE_WB_VICTIM => effect(Effect::L1dVictim),
-            L1D_CACHE_WB_CLEAN => effect(Effect::L1dCleaned),
+            L1D_CACHE_WB_VICTIM => cache_event(CacheEvent::L1dVictim),
+            L1D_CACHE_WB_CLEAN => cache_event(CacheEvent::L1dCleaned),
             L1D_CACHE_WB => both(L1D_CACHE_WB_VICTIM, L1D_CACHE_WB_CLEAN)?,
-            L1D_CACHE_INVAL => effect(Effect::L1dInvalidated),
+            L1D_CACHE_INVAL => cache_event(CacheEvent::L1dInvalidated),
             L1I_CACHE | L1I_TLB => self[Item::LINE_ENTERED],
             L1I_CACHE_REFILL | L1I_CACHE_LMISS => self.accessed(&[Fetch], PAST_L1),
 
             L2D_CACHE_RD => {
-                self.requested(ALL, PAST_L1) + if_counted(effect(Effect::PrefetchFromL2) + prefetches_past_l2)
+                self.requested(ALL, PAST_L1)
+                    + if_counted(cache_event(CacheEvent::PrefetchFromL2) + prefetches_past_l2)
             }
-            L2D_CACHE_WR => effect(Effect::L2Write),
+            L2D_CACHE_WR => cache_event(CacheEvent::L2Write),
             L2D_CACHE => both(L2D_CACHE_RD, L2D_CACHE_WR)?,
             L2D_CACHE_LMISS_RD => self.requested(ALL, PAST_L2),
             L2D_CACHE_REFILL | L2D_CACHE_REFILL_RD => {
@@ -188,11 +191,11 @@ impl Tally {
             }
             // A store that misses reads its line, and a write to L2 is always of a whole one.
             L2D_CACHE_REFILL_WR => 0,
-            L2D_CACHE_ALLOCATE => effect(Effect::L2Allocation),
-            L2D_CACHE_WB_VICTIM => effect(Effect::L2Victim),
-            L2D_CACHE_WB_CLEAN => effect(Effect::L2Cleaned),
+            L2D_CACHE_ALLOCATE => cache_event(CacheEvent::L2Allocation),
+            L2D_CACHE_WB_VICTIM => cache_event(CacheEvent::L2Victim),
+            L2D_CACHE_WB_CLEAN => cache_event(CacheEvent::L2Cleaned),
             L2D_CACHE_WB => both(L2D_CACHE_WB_VICTIM, L2D_CACHE_WB_CLEAN)?,
-            L2D_CACHE_INVAL => effect(Effect::L2Invalidated),
+            L2D_CACHE_INVAL => cache_event(CacheEvent::L2Invalidated),
             BUS_ACCESS_RD => BEATS * (self.requested(ALL, PAST_L2) + prefetches_past_l2) + uncached(Load),
             BUS_ACCESS_WR => BEATS * count(L2D_CACHE_WB)? + uncached(Store),
             BUS_ACCESS => both(BUS_ACCESS_RD, BUS_ACCESS_WR)?,
@@ -202,14 +205,15 @@ impl Tally {
             LL_CACHE if core.l3().is_none() => count(L2D_CACHE)?,
             LL_CACHE_MISS | LL_CACHE_MISS_RD if core.l3().is_none() => count(L2D_CACHE_REFILL_RD)?,
             LL_CACHE_MISS | LL_CACHE_MISS_RD => {
-                self.requested(ALL, &[Served::Memory]) + if_counted(effect(Effect::PrefetchFromMemory))
+                self.requested(ALL, &[Served::Memory])
+                    + if_counted(cache_event(CacheEvent::PrefetchFromMemory))
             }
             _ if is_of_l3(event) && core.l3().is_none() => return None,
             L3D_CACHE_RD | LL_CACHE_RD => count(L2D_CACHE_REFILL_RD)?,
-            L3D_CACHE | LL_CACHE => count(L3D_CACHE_RD)? + effect(Effect::L3Write),
+            L3D_CACHE | LL_CACHE => count(L3D_CACHE_RD)? + cache_event(CacheEvent::L3Write),
             L3D_CACHE_REFILL | L3D_CACHE_REFILL_RD | L3D_CACHE_LMISS_RD => count(LL_CACHE_MISS_RD)?,
-            L3D_CACHE_ALLOCATE => effect(Effect::L3Allocation),
-            L3D_CACHE_WB => effect(Effect::L3WriteBack),
+            L3D_CACHE_ALLOCATE => cache_event(CacheEvent::L3Allocation),
+            L3D_CACHE_WB => cache_event(CacheEvent::L3WriteBack),
 
             L1D_TLB_REFILL_RD => self.translated(&[Load], PAST_L1_TLB),
             L1D_TLB_REFILL_WR | L2D_TLB_WR => self.translated(&[Store], PAST_L1_TLB),

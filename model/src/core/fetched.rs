@@ -21,14 +21,16 @@ impl FetchedLines {
     /// `code` is not empty, and lies in one page.
     #[inline(always)]
     pub fn has_all(&self, code: &Range<u64>) -> bool {
-        let (first, last) = (code.start % PAGE / LINE, (code.end - 1) % PAGE / LINE);
+        let first = code.start % PAGE / LINE;
+        let last = (code.end - 1) % PAGE / LINE;
         let wanted = u64::MAX << first & u64::MAX >> (63 - last);
         code.start / PAGE == self.page && wanted & !self.lines == 0
     }
 
     pub fn add(&mut self, address: u64) {
         if address / PAGE != self.page || !self.has_a_set_for_each {
-            (self.page, self.lines) = (address / PAGE, 0);
+            self.page = address / PAGE;
+            self.lines = 0;
         }
         self.lines |= 1 << (address % PAGE / LINE);
     }

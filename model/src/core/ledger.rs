@@ -1,20 +1,20 @@
-//! Where a core writes down what happens: in its tally, and if someone has asked, under the
-//! instruction that caused it too. Since both get every entry, the places always add up to the counters.
+//! Where a core writes down what happens: in its raw counts and, while attribution is on, under the
+//! instruction that caused it. Both get every item, so the places always add up to the counters.
 
 use super::{
     Purpose, Retired,
     places::Places,
-    tally::{Item, Tally},
+    raw_counts::{Item, RawCounts},
     timing::{Pipeline, Time},
 };
 use crate::{
-    isa::{Fact, Facts},
-    memory::{Effects, Outcome},
+    isa::{InstructionEvent, InstructionEvents},
+    memory::{AccessResult, CacheEvents},
 };
 
 #[derive(Default)]
 pub struct Ledger<'a> {
-    pub tally: Tally,
+    pub raw_counts: RawCounts,
     pub places: Option<Box<Places<'a>>>,
 }
 
@@ -29,31 +29,33 @@ impl Ledger<'_> {
 
     #[inline(always)]
     pub fn add(&mut self, item: Item) {
-        self.tally[item] += 1;
+        self.raw_counts[item] += 1;
         if let Some(places) = &mut self.places {
             places.add(item);
         }
     }
 
-    /// The places are told of these by [`Places::retire`].
+    /// Leaves the places out, since [`Places::retire`] tells them more cheaply.
     #[inline(always)]
-    pub fn add_to_tally(&mut self, retired: Retired) {
-        self.tally[Item::INSTRUCTION] += retired.instructions;
-        self.tally[Item::LINE_ENTERED] += retired.lines_entered;
+    pub fn add_retired(&mut self, retired: Retired) {
+        self.raw_counts[Item::INSTRUCTION] += retired.instructions;
+        self.raw_counts[Item::LINE_ENTERED] += retired.lines_entered;
     }
 
-    /// Has the pipeline take a `step`, which adds to the time that it is given.
+    /// Has the pipeline take a `step`, and books the time that the step adds.
     #[inline(always)]
     pub fn time<T>(
         &mut self,
         pipeline: &mut Pipeline,
         step: impl FnOnce(&mut Pipeline, &mut Time) -> T,
     ) -> T {
-        let (from, mut spent) = (pipeline.cycle, Time::default());
-        let result = step(pipeline, if self.places.is_some() { &mut spent } else { &mut self.tally.time });
+        let from = pipeline.cycle;
+        let mut spent = Time::default();
+        let result =
+            step(pipeline, if self.places.is_some() { &mut spent } else { &mut self.raw_counts.time });
         if let Some(places) = &mut self.places {
             if spent.cycles > 0 {
-                self.tally.time.add(spent);
+                self.raw_counts.time.add(spent);
                 places.spend(from, spent);
             }
             places.finish_at(pipeline.finished);
@@ -62,30 +64,32 @@ impl Ledger<'_> {
     }
 
     #[inline(always)]
-    pub fn add_access(&mut self, purpose: Purpose, outcome: Outcome) {
-        self.add(Item::access(purpose, outcome.served));
-        self.add_effects(outcome.effects);
+    pub fn add_access(&mut self, purpose: Purpose, result: AccessResult) {
+        self.add(Item::access(purpose, result.served));
+        self.add_cache_events(result.events);
     }
 
-    pub fn add_descriptor(&mut self, purpose: Purpose, outcome: Outcome) {
-        self.add(Item::descriptor(purpose, outcome.served));
-        self.add_effects(outcome.effects);
-    }
-
-    #[inline(always)]
-    pub fn add_effects(&mut self, effects: Effects) {
-        effects.for_each(|index| self.add(Item::effect(index)));
+    pub fn add_descriptor(&mut self, purpose: Purpose, result: AccessResult) {
+        self.add(Item::descriptor(purpose, result.served));
+        self.add_cache_events(result.events);
     }
 
     #[inline(always)]
-    pub fn add_facts(&mut self, facts: Facts) {
-        facts.for_each(|index| self.add(Item::fact(index)));
-    }
-
-    #[inline(always)]
-    pub fn add_fact_if(&mut self, holds: bool, fact: Fact) {
-        if holds {
-            self.add(Item::fact(fact as usize));
+    pub fn add_cache_events(&mut self, events: CacheEvents) {
+        for index in events.indices() {
+            self.add(Item::cache_event(index));
         }
+    }
+
+    #[inline(always)]
+    pub fn add_instruction_events(&mut self, events: InstructionEvents) {
+        for index in events.indices() {
+            self.add(Item::instruction_event(index));
+        }
+    }
+
+    #[inline(always)]
+    pub fn add_instruction_event(&mut self, event: InstructionEvent) {
+        self.add(Item::instruction_event(event as usize));
     }
 }

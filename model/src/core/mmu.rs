@@ -31,8 +31,8 @@ pub struct Mmu<'a> {
 
 impl<'a> Mmu<'a> {
     pub fn new(profile: &Profile, ram: &'a dyn Ram) -> Self {
-        let (data, instructions) =
-            (Level1::new(profile.dtlb.entries as usize), Level1::new(profile.itlb.entries as usize));
+        let data = Level1::new(profile.dtlb.entries as usize);
+        let instructions = Level1::new(profile.itlb.entries as usize);
         Self {
             ram,
             regime: Regime::default(),
@@ -54,7 +54,8 @@ impl<'a> Mmu<'a> {
         }
         self.data.switch_space();
         self.instructions.switch_space();
-        (self.regime, self.asid) = (regime, regime.asid());
+        self.regime = regime;
+        self.asid = regime.asid();
     }
 
     /// The physical address, if `address` is cacheable and the L1 TLB finds it at once.

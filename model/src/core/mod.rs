@@ -1,18 +1,18 @@
 //! One core. It is told only what has really happened, and never has to take anything back.
 //!
-//! Outcomes collect in a [`Tally`] until the core is told at which exception level they happened,
+//! Events collect in [`RawCounts`] until the core is told at which exception level they happened,
 //! and then move into the PMU's counters.
 
-mod detail;
 mod events;
 mod fetched;
 mod ledger;
 mod mmu;
+mod pipeline_model;
 mod places;
 mod pmu;
 mod predictor;
+mod raw_counts;
 mod system;
-mod tally;
 mod timing;
 mod tlb;
 mod walk;
@@ -24,24 +24,25 @@ use crate::{
     profile::Profile,
 };
 use baremeter_protocol::plan::El;
-use detail::Detail;
-pub use detail::Exit;
 pub use events::is_of_time;
 use fetched::FetchedLines;
 use ledger::Ledger;
 use mmu::{Found, Mmu};
+pub use pipeline_model::Exit;
+use pipeline_model::PipelineModel;
 pub use places::{Code, Places};
 use pmu::ModelledPmu;
-pub use pmu::model_info;
+pub use pmu::{PmuRegister, model_info};
 pub use predictor::{MAX_HISTORY, MAX_TABLES};
+use raw_counts::Item;
+pub use raw_counts::RawCounts;
 use std::ops::Range;
-pub use system::{Refusal, is_broadcast_tlbi};
-use tally::Item;
-pub use tally::Tally;
+pub use system::{Refusal, invalidates_all_code, is_broadcast_tlbi};
 pub use timing::Transfers;
 use timing::latency_of;
 use tlb::Invalidation;
 pub use tlb::{MAX_L1_TLB, PendingInvalidations};
+pub use watch::Bypass;
 
 /// What an access is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +75,7 @@ pub struct CoreModel<'a> {
     config: &'a Config,
     profile: &'a Profile,
     pub number: usize,
-    /// Every core's, and this core's among them.
+    /// The TLB invalidations that wait for each core. `pending` is this core's own.
     all_pending: &'a [PendingInvalidations],
     pending: &'a PendingInvalidations,
     caches: PrivateCaches<'a>,
@@ -84,21 +85,19 @@ pub struct CoreModel<'a> {
     /// CSSELR_EL1.
     selected_cache: u64,
     fetched: FetchedLines,
-    /// Something has to see each segment and each access, so they cannot take the quickest way.
+    /// Turns the fast path off: timing, attribution or an overflow interrupt is on.
     pub is_watched: bool,
-    /// A counter's overflow would interrupt. None can before the tally has this many instructions.
+    /// A counter is running with its overflow interrupt enabled.
     pub may_interrupt: bool,
+    /// No counter can overflow before the raw counts have this many instructions.
     next_look_for_overflow: u64,
-    /// Each instruction is followed by itself.
-    pub is_detailed: bool,
-    /// Nobody will read the counts, so data accesses stop short of the caches and nothing is detailed.
-    is_rehearsing: bool,
-    /// L1I has been emptied since PMCR_EL0 was last written.
-    is_warming_up: bool,
-    /// Its clock says when it may run.
+    /// Each instruction goes through the [`PipelineModel`].
+    pub models_pipeline: bool,
+    bypass: Bypass,
+    /// The core takes turns with others, by its clock.
     is_in_step: bool,
-    /// `None` while it knows nothing: no branch has been seen, and nothing is under way.
-    detail: Option<Box<Detail<'a>>>,
+    /// `None` stands for a fresh one: no branch has been seen, and nothing is under way.
+    pipeline_model: Option<Box<PipelineModel<'a>>>,
     /// What the last look in the TLBs took.
     translation_cycles: u64,
 }
@@ -127,11 +126,10 @@ impl<'a> CoreModel<'a> {
             is_watched: false,
             may_interrupt: false,
             next_look_for_overflow: 0,
-            is_detailed: false,
-            is_rehearsing: false,
-            is_warming_up: false,
+            models_pipeline: false,
+            bypass: Bypass::default(),
             is_in_step: false,
-            detail: None,
+            pipeline_model: None,
             translation_cycles: 0,
         };
         core.choose_what_to_watch();
@@ -154,12 +152,12 @@ impl<'a> CoreModel<'a> {
             self.translation_cycles = 0;
             self.ledger.blame(line as u32);
             let Some(physical) = self.translate(line, Purpose::Fetch) else { continue };
-            let outcome = self.caches.fetch(line_of(physical));
-            self.ledger.add_access(Purpose::Fetch, outcome);
-            if self.is_detailed && (outcome.served != Served::L1 || self.translation_cycles > 0) {
-                let cycles = self.translation_cycles + latency_of(outcome.served, self.profile)
+            let result = self.caches.fetch(line_of(physical));
+            self.ledger.add_access(Purpose::Fetch, result);
+            if self.models_pipeline && (result.served != Served::L1 || self.translation_cycles > 0) {
+                let cycles = self.translation_cycles + latency_of(result.served, self.profile)
                     - self.profile.l1d.latency;
-                self.detail().slow_lines.push_back((line, cycles));
+                self.pipeline_model().slow_lines.push_back((line, cycles));
             }
         }
     }
@@ -168,8 +166,9 @@ impl<'a> CoreModel<'a> {
     /// Otherwise it returns `false`, and the access needs [`Self::access`].
     #[inline(always)]
     pub fn access_on_tlb_hit<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> bool {
-        let physical = self.mmu.hit(address, Purpose::of_data(IS_STORE));
-        physical.map(|physical| self.access_caches::<IS_STORE>(physical, size)).is_some()
+        let Some(physical) = self.mmu.hit(address, Purpose::of_data(IS_STORE)) else { return false };
+        self.access_caches::<IS_STORE>(physical, size);
+        true
     }
 
     /// A load or a store within one line. Returns its physical address, if that is cacheable.
@@ -187,13 +186,14 @@ impl<'a> CoreModel<'a> {
     pub fn prefetch(&mut self, pc: u32, address: u64, level: u32) {
         self.ledger.blame(pc);
         self.obey_snoops();
-        (self.translation_cycles, self.caches.prefetched) = (0, [None; 2]);
+        self.translation_cycles = 0;
+        self.caches.prefetched = [None; 2];
         let physical = self.translate(address, Purpose::Prefetch);
-        let outcome =
+        let result =
             physical.map_or(Served::L1.into(), |physical| self.caches.preload(line_of(physical), level));
-        self.ledger.add_access(Purpose::Prefetch, outcome);
-        if self.is_detailed {
-            self.keep(pc, Purpose::Prefetch, (address, 1), physical, outcome);
+        self.ledger.add_access(Purpose::Prefetch, result);
+        if self.models_pipeline {
+            self.keep(pc, Purpose::Prefetch, address, 1, physical, result);
         }
     }
 
@@ -204,11 +204,11 @@ impl<'a> CoreModel<'a> {
 
     #[inline(always)]
     fn access_caches<const IS_STORE: bool>(&mut self, physical: u64, size: u64) {
-        if self.is_rehearsing {
+        if self.bypass.data_caches {
             return;
         }
         if !self.caches.has_common_design {
-            self.access_uncommon_caches::<IS_STORE>(physical, size)
+            self.access_uncommon_caches::<IS_STORE>(physical, size);
         } else if self.caches.hit::<true, IS_STORE>(physical, size) {
             self.ledger.add_access(Purpose::of_data(IS_STORE), Served::L1.into());
         } else {
@@ -238,9 +238,9 @@ impl<'a> CoreModel<'a> {
         // A real core keeps a walk's upper levels to hand, so only the last read of L2 takes time.
         let mut walk = self.profile.l2.latency;
         let read = |descriptor| {
-            let outcome = self.caches.read_through_l2(line_of(descriptor));
-            self.ledger.add_descriptor(purpose, outcome);
-            walk += latency_of(outcome.served, self.profile) - self.profile.l2.latency;
+            let result = self.caches.read_through_l2(line_of(descriptor));
+            self.ledger.add_descriptor(purpose, result);
+            walk += latency_of(result.served, self.profile) - self.profile.l2.latency;
         };
         let (physical, found) = self.mmu.translate(address, purpose, read);
         self.ledger.add(Item::translation(purpose, found));
@@ -261,19 +261,20 @@ impl<'a> CoreModel<'a> {
         self.mmu.regime().is_on()
     }
 
-    /// Everything since the last call of this or of [`Self::take_tally`] happened at `el`.
+    /// Everything since the last call of this or of [`Self::take_raw_counts`] happened at `el`.
     pub fn count_at(&mut self, el: El) {
         self.obey_snoops();
         self.drain(None);
-        self.pmu.count(&self.ledger.tally, el);
-        (self.ledger.tally, self.next_look_for_overflow) = (Tally::default(), 0);
+        self.pmu.count(&self.ledger.raw_counts, el);
+        self.ledger.raw_counts = RawCounts::default();
+        self.next_look_for_overflow = 0;
     }
 
-    /// For a caller who will only learn later at which level it happened.
-    pub fn take_tally(&mut self) -> Tally {
+    /// Takes the raw counts, for a caller who will only learn later at which level they happened.
+    pub fn take_raw_counts(&mut self) -> RawCounts {
         self.drain(None);
         self.next_look_for_overflow = 0;
-        std::mem::take(&mut self.ledger.tally)
+        std::mem::take(&mut self.ledger.raw_counts)
     }
 
     /// Gives up the lines that other cores have asked for.
@@ -281,15 +282,15 @@ impl<'a> CoreModel<'a> {
     pub fn obey_snoops(&mut self) {
         if self.caches.has_snoops() {
             self.fetched.forget();
-            self.caches.obey_snoops(|effects| self.ledger.add_effects(effects));
+            self.caches.obey_snoops(|events| self.ledger.add_cache_events(events));
         }
     }
 
     /// The load that has just been made is an exclusive or an atomic, so it needs its line as a store does.
-    pub fn claim_for_last_load(&mut self, physical: u64) {
-        let effects = self.caches.claim(line_of(physical));
-        self.ledger.add_effects(effects);
-        self.wait_for_claim(effects);
+    pub fn upgrade_for_last_load(&mut self, physical: u64) {
+        let events = self.caches.upgrade(line_of(physical));
+        self.ledger.add_cache_events(events);
+        self.wait_for_upgrade(events);
     }
 
     #[inline(always)]
@@ -299,7 +300,9 @@ impl<'a> CoreModel<'a> {
 
     /// Carries out the TLB invalidations that other cores have broadcast.
     pub fn obey_pending_invalidations(&mut self) {
-        self.pending.take().into_iter().for_each(|what| self.invalidate_tlbs(what));
+        if let Some(what) = self.pending.take() {
+            self.invalidate_tlbs(what);
+        }
     }
 
     fn invalidate_tlbs(&mut self, what: Invalidation) {

@@ -1,8 +1,8 @@
-//! A small tally for each instruction that has run. Its size follows the code, not the length of the run.
+//! Counts for each instruction that has run. Their size follows the code, not the length of the run.
 
 use super::{
     Retired,
-    tally::{Item, Tally},
+    raw_counts::{Item, RawCounts},
     timing::{Side, Time},
 };
 use crate::{attribution::Site, memory::LINE, profile::Profile};
@@ -131,18 +131,21 @@ impl<'a> Places<'a> {
         for &(code, first) in self.known.iter().flatten() {
             let mut retired = 0;
             for (index, &opcode) in code.opcodes.iter().enumerate().rev() {
-                let (place, address) = (&self.all[first + index], code.start.wrapping_add(4 * index as u64));
+                let place = &self.all[first + index];
+                let address = code.start.wrapping_add(4 * index as u64);
                 retired += place.runs_ended;
-                let mut tally = Tally::default();
-                place.items.iter().for_each(|&(item, count)| tally[item] = count);
-                tally.time = place.time;
-                tally[Item::INSTRUCTION] += retired;
-                tally[Item::LINE_ENTERED] +=
+                let mut raw_counts = RawCounts::default();
+                for &(item, count) in &place.items {
+                    raw_counts[item] = count;
+                }
+                raw_counts.time = place.time;
+                raw_counts[Item::INSTRUCTION] += retired;
+                raw_counts[Item::LINE_ENTERED] +=
                     if index > 0 && address.is_multiple_of(LINE) { retired } else { 0 };
                 // Pieces of code overlap where a branch leads into the middle of one.
                 let counts = sums.entry((address, opcode)).or_insert_with(|| vec![0; events.len()]);
                 for (count, &event) in counts.iter_mut().zip(events) {
-                    *count += tally.count(event, core).unwrap_or(0);
+                    *count += raw_counts.count(event, core).unwrap_or(0);
                 }
             }
         }

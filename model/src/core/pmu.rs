@@ -1,8 +1,8 @@
 //! The PMUv3 registers of a core with six event counters and no EL3.
 
 use super::{
-    events::{is_estimated, needs_detail},
-    tally::Tally,
+    events::{is_estimated, needs_pipeline},
+    raw_counts::RawCounts,
 };
 use crate::config::Config;
 use crate::profile::Profile;
@@ -42,7 +42,7 @@ fn events_of(profile: &Profile) -> impl Iterator<Item = Event> {
             || (profile.l3().is_some() && OF_L3.contains(&event))
     };
     let common = TABLE.iter().map(|info| info.event);
-    common.filter(is_real).filter(|&event| Tally::default().count(event, profile).is_some())
+    common.filter(is_real).filter(|&event| RawCounts::default().count(event, profile).is_some())
 }
 
 /// What the model says of itself to the guest.
@@ -177,7 +177,8 @@ impl<'a> ModelledPmu<'a> {
                     self.counts[..COUNTERS].fill(0);
                 }
                 if C.is_set(value) {
-                    (self.counts[CYCLES], self.undivided) = (0, 0);
+                    self.counts[CYCLES] = 0;
+                    self.undivided = 0;
                 }
             }
             PmuRegister::Set(flags) => self.flags[flags as usize] |= value & IMPLEMENTED,
@@ -197,7 +198,7 @@ impl<'a> ModelledPmu<'a> {
                     value & (FILTERS | if self.version >= Version::V3P1 { 0xffff } else { 0x3ff });
             }
             PmuRegister::Count(counter @ (..COUNTERS | CYCLES)) => {
-                self.counts[counter] = value & self.largest(counter)
+                self.counts[counter] = value & self.largest(counter);
             }
             PmuRegister::Type(_)
             | PmuRegister::Count(_)
@@ -250,7 +251,8 @@ impl<'a> ModelledPmu<'a> {
     }
 
     fn add(&mut self, counter: usize, events: u64, el: El) {
-        let (bits, before) = (self.width(counter), u128::from(self.counts[counter]));
+        let bits = self.width(counter);
+        let before = u128::from(self.counts[counter]);
         let after = before + u128::from(events);
         self.counts[counter] = after as u64 & self.largest(counter);
         let overflows = ((after >> bits) - (before >> bits)) as u64;
@@ -263,19 +265,20 @@ impl<'a> ModelledPmu<'a> {
     }
 
     /// Adds what happened at one exception level to the counters.
-    pub fn count(&mut self, tally: &Tally, el: El) {
+    pub fn count(&mut self, raw_counts: &RawCounts, el: El) {
         if !self.is_running() {
             return;
         }
         for counter in each_counter() {
             let Some(mut events) =
-                self.counting(counter, el).and_then(|event| tally.count(event, self.profile))
+                self.counting(counter, el).and_then(|event| raw_counts.count(event, self.profile))
             else {
                 continue;
             };
             if let divisor @ 2.. = self.divisor(counter) {
-                (events, self.undivided) =
-                    ((self.undivided + events) / divisor, (self.undivided + events) % divisor);
+                let cycles = self.undivided + events;
+                events = cycles / divisor;
+                self.undivided = cycles % divisor;
             }
             self.add(counter, events, el);
         }
@@ -298,8 +301,8 @@ impl<'a> ModelledPmu<'a> {
 
     /// Whether an enabled counter needs each instruction followed. The PMU need not be running, so
     /// that the calls before a warm sample train the predictor.
-    pub fn needs_detail(&self) -> bool {
-        self.enabled_events().into_iter().any(needs_detail)
+    pub fn needs_pipeline(&self) -> bool {
+        self.enabled_events().into_iter().any(needs_pipeline)
     }
 
     fn event_of(&self, counter: usize) -> Event {
@@ -311,26 +314,26 @@ impl<'a> ModelledPmu<'a> {
         self.is_running() && self.flags[Flags::Enabled as usize] & self.flags[Flags::Interrupts as usize] != 0
     }
 
-    /// The fewest events after `tally` that would raise the interrupt, at `level` or else at either.
-    pub fn events_until_interrupt(&self, tally: &Tally, level: Option<El>) -> u64 {
+    /// The fewest events after `raw_counts` that would raise the interrupt, at `level` or else at either.
+    pub fn events_until_interrupt(&self, raw_counts: &RawCounts, level: Option<El>) -> u64 {
         let interrupts = |counter: usize| self.flags[Flags::Interrupts as usize] >> counter & 1 == 1;
         let room = |counter: usize| !self.counts[counter] & u64::MAX >> (64 - self.width(counter));
         let left = |counter: usize| {
             let mut levels =
                 [El::User, El::Os].into_iter().filter(|&el| level.is_none_or(|level| level == el));
             let (event, el) = levels.find_map(|el| Some((self.counting(counter, el)?, el)))?;
-            let steps = match interrupts(counter) {
-                true => room(counter),
-                false if self.is_chained(counter, el) && interrupts(counter + 1) => {
-                    room(counter + 1) << 32 | room(counter)
-                }
-                false => return None,
+            let steps = if interrupts(counter) {
+                room(counter)
+            } else if self.is_chained(counter, el) && interrupts(counter + 1) {
+                room(counter + 1) << 32 | room(counter)
+            } else {
+                return None;
             };
             let events = match self.divisor(counter) {
                 1 => steps.saturating_add(1),
                 divisor => (steps + 1) * divisor - self.undivided,
             };
-            Some(events.saturating_sub(tally.count(event, self.profile)?))
+            Some(events.saturating_sub(raw_counts.count(event, self.profile)?))
         };
         if self.interrupt() { 0 } else { each_counter().filter_map(left).min().unwrap_or(u64::MAX) }
     }

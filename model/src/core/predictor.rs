@@ -13,7 +13,7 @@ const SHORTEST_HISTORY: f64 = 2.0;
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct TageEntry {
     /// Never 0 once it is in use.
     tag: u16,
     /// From -4 to 3. From 0 up it says "taken".
@@ -35,7 +35,7 @@ pub struct Predictor {
     /// For each table: how many branches it looks back, and `SCATTER` to that power.
     lengths: Vec<(usize, u64)>,
     /// The tables, one after the other.
-    entries: Vec<Entry>,
+    entries: Vec<TageEntry>,
     base: Vec<Base>,
     /// A hash of all taken branches, as it was after each of the last ones. The difference of two is
     /// a hash of the branches between them.
@@ -54,17 +54,18 @@ fn step(counter: i8, is_taken: bool) -> i8 {
 
 impl Predictor {
     pub fn new(size: &PredictorSize) -> Self {
-        let (tables, entries) = (size.tables as usize, (size.entries as usize).next_power_of_two());
+        let tables = size.tables as usize;
+        let entries = (size.entries as usize).next_power_of_two();
         // A geometric series that ends with the whole history.
         let length = |table: usize| {
-            let (longest, rest) =
-                (size.history as f64, (tables - 1 - table) as f64 / (tables - 1).max(1) as f64);
+            let longest = size.history as f64;
+            let rest = (tables - 1 - table) as f64 / (tables - 1).max(1) as f64;
             let length = (longest * (SHORTEST_HISTORY / longest).min(1.0).powf(rest)).round() as usize;
             (length, SCATTER.wrapping_pow(length as u32))
         };
         Self {
             lengths: (0..tables).map(length).collect(),
-            entries: vec![Entry::default(); tables * entries],
+            entries: vec![TageEntry::default(); tables * entries],
             base: vec![Base::default(); 4 * entries],
             history: Box::new([0; MAX_HISTORY + 1]),
             taken: 0,
@@ -103,7 +104,8 @@ impl Predictor {
         let mut is_right = (base >= 0) == is_taken;
         match provider.map(|table| self.place(pc, table).0) {
             Some(at) => {
-                let (entry, base_is_right) = (&mut self.entries[at], is_right);
+                let entry = &mut self.entries[at];
+                let base_is_right = is_right;
                 is_right = (entry.counter >= 0) == is_taken;
                 entry.is_useful = if is_right == base_is_right { entry.is_useful } else { is_right };
                 entry.counter = step(entry.counter, is_taken);
@@ -117,7 +119,8 @@ impl Predictor {
         for table in provider.map_or(0, |table| table + 1)..self.lengths.len() {
             let (at, tag) = self.place(pc, table);
             if !std::mem::take(&mut self.entries[at].is_useful) {
-                self.entries[at] = Entry { tag, counter: if is_taken { 0 } else { -1 }, is_useful: false };
+                self.entries[at] =
+                    TageEntry { tag, counter: if is_taken { 0 } else { -1 }, is_useful: false };
                 break;
             }
         }
@@ -137,8 +140,8 @@ impl Predictor {
     /// at `next`; `is_backward` is of a conditional branch's target.
     #[inline(always)]
     pub fn resolve(&mut self, branch: Branch, pc: u64, next: u64, is_backward: bool) -> bool {
-        let (is_taken, stack) =
-            (branch != Branch::Conditional || next != pc.wrapping_add(4), self.returns.len());
+        let is_taken = branch != Branch::Conditional || next != pc.wrapping_add(4);
+        let stack = self.returns.len();
         let is_right = match branch {
             Branch::Conditional => self.direction(pc, is_backward, is_taken),
             Branch::Direct { .. } => true,
@@ -190,8 +193,9 @@ mod tests {
     fn returns_are_right_as_far_down_as_the_stack_goes() {
         let mut predictor = Predictor::new(&SIZE);
         let sites = || (1..=6).map(|site| site * 0x100);
-        sites()
-            .for_each(|pc| assert!(predictor.resolve(Branch::Direct { is_call: true }, pc, 0x9000, false)));
+        for pc in sites() {
+            assert!(predictor.resolve(Branch::Direct { is_call: true }, pc, 0x9000, false));
+        }
         let right: Vec<bool> =
             sites().rev().map(|pc| predictor.resolve(Branch::Return, 0x9000, pc + 4, false)).collect();
         assert_eq!(right, [true, true, true, true, false, false]);

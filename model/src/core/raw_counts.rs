@@ -2,12 +2,12 @@
 
 use super::{Purpose, mmu::Found, timing::Time};
 use crate::{
-    isa::Fact,
-    memory::{Effect, Served},
+    isa::InstructionEvent,
+    memory::{CacheEvent, Served},
 };
 use std::ops::{Index, IndexMut};
 
-/// A kind of thing that is tallied.
+/// One of the things that the raw counts count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Item(u8);
 
@@ -15,10 +15,10 @@ pub struct Item(u8);
 const ACCESSES: usize = 2;
 const DESCRIPTORS: usize = ACCESSES + Purpose::COUNT * Served::COUNT;
 const TRANSLATIONS: usize = DESCRIPTORS + Purpose::COUNT * Served::COUNT;
-const EFFECTS: usize = TRANSLATIONS + Purpose::COUNT * Found::COUNT;
-const FACTS: usize = EFFECTS + Effect::COUNT;
+const CACHE_EVENTS: usize = TRANSLATIONS + Purpose::COUNT * Found::COUNT;
+const INSTRUCTION_EVENTS: usize = CACHE_EVENTS + CacheEvent::COUNT;
 /// A power of two, so that an index is kept in bounds by a mask.
-const ITEMS: usize = (FACTS + Fact::COUNT).next_power_of_two();
+const ITEMS: usize = (INSTRUCTION_EVENTS + InstructionEvent::COUNT).next_power_of_two();
 
 impl Item {
     pub const INSTRUCTION: Self = Self(0);
@@ -36,38 +36,38 @@ impl Item {
         Self((DESCRIPTORS + purpose as usize * Served::COUNT + served as usize) as u8)
     }
 
-    /// Only those that missed the L1 TLB are all tallied.
+    /// A look in the TLBs. Hits of the L1 TLB mostly take the fast path, which does not count them.
     #[inline(always)]
     pub fn translation(purpose: Purpose, found: Found) -> Self {
         Self((TRANSLATIONS + purpose as usize * Found::COUNT + found as usize) as u8)
     }
 
-    /// The [`Effect`] with this index.
+    /// The [`CacheEvent`] with this index.
     #[inline(always)]
-    pub fn effect(index: usize) -> Self {
-        Self((EFFECTS + index) as u8)
+    pub fn cache_event(index: usize) -> Self {
+        Self((CACHE_EVENTS + index) as u8)
     }
 
-    /// The [`Fact`] with this index.
+    /// The [`InstructionEvent`] with this index.
     #[inline(always)]
-    pub fn fact(index: usize) -> Self {
-        Self((FACTS + index) as u8)
+    pub fn instruction_event(index: usize) -> Self {
+        Self((INSTRUCTION_EVENTS + index) as u8)
     }
 }
 
 #[derive(Clone)]
-pub struct Tally {
+pub struct RawCounts {
     items: [u64; ITEMS],
     pub(super) time: Time,
 }
 
-impl Default for Tally {
+impl Default for RawCounts {
     fn default() -> Self {
         Self { items: [0; ITEMS], time: Time::default() }
     }
 }
 
-impl Index<Item> for Tally {
+impl Index<Item> for RawCounts {
     type Output = u64;
 
     #[inline(always)]
@@ -76,23 +76,27 @@ impl Index<Item> for Tally {
     }
 }
 
-impl IndexMut<Item> for Tally {
+impl IndexMut<Item> for RawCounts {
     #[inline(always)]
     fn index_mut(&mut self, item: Item) -> &mut u64 {
         &mut self.items[usize::from(item.0) % ITEMS]
     }
 }
 
-impl Tally {
+impl RawCounts {
     fn numbers(&mut self) -> impl Iterator<Item = &mut u64> {
         self.items.iter_mut().chain(self.time.numbers())
     }
 
     pub fn add(&mut self, mut more: Self) {
-        self.numbers().zip(more.numbers()).for_each(|(own, more)| *own += *more);
+        for (own, more) in self.numbers().zip(more.numbers()) {
+            *own += *more;
+        }
     }
 
     pub fn subtract(&mut self, mut part: Self) {
-        self.numbers().zip(part.numbers()).for_each(|(own, part)| *own = own.saturating_sub(*part));
+        for (own, part) in self.numbers().zip(part.numbers()) {
+            *own = own.saturating_sub(*part);
+        }
     }
 }

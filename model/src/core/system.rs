@@ -1,9 +1,8 @@
 //! The system instructions that the model carries out: the PMU, ID registers, maintenance and the MMU.
 
-use super::{CoreModel, pmu::PmuRegister, tally::Item, tlb::Invalidation};
+use super::{CoreModel, raw_counts::Item, tlb::Invalidation};
 use crate::{
-    config::Config,
-    isa::{Fact, Facts, Work},
+    isa::{InstructionEvent, InstructionEvents, Work},
     memory::{LINE, Maintenance, line_of},
 };
 use baremeter_kernels::layout::{PAGE, Span};
@@ -60,6 +59,11 @@ pub fn is_broadcast_tlbi(encoding: [u8; 5]) -> bool {
     matches!(encoding, [1, _, 8 | 9, ..6, _])
 }
 
+/// Whether it is `IC IALLU` or `IC IALLUIS`.
+pub fn invalidates_all_code(encoding: [u8; 5]) -> bool {
+    matches!(encoding, [1, _, 7, named::IC_SHARED | named::IC, op2] if op2 % 2 == 0)
+}
+
 impl CoreModel<'_> {
     /// Retires an instruction that has no other effect on the model, and counts everything at `el`.
     pub fn retire_one(&mut self, el: El) {
@@ -73,10 +77,6 @@ impl CoreModel<'_> {
     pub fn execute(&mut self, access: SystemAccess, mut value: u64, el: El) -> Result<u64, Refusal> {
         let SystemAccess { encoding, is_read, .. } = access;
         let register = self.pmu.decode(encoding);
-        // A kernel that looks at the counters may be waiting for one of them to move.
-        if self.is_rehearsing && register.is_some_and(|register| !matches!(register, PmuRegister::Control)) {
-            self.set_rehearsing(false);
-        }
         match register {
             Some(register) if el == El::User && !self.pmu.permits_user(register, is_read) => {
                 return Err(Refusal::Denied);
@@ -85,10 +85,6 @@ impl CoreModel<'_> {
             Some(register) if !is_read => {
                 self.retire_one(el);
                 self.pmu.write(register, value, el);
-                // Our firmware's resting cores wake when the host lets them, which must not sway a count.
-                let Config { strict, cores, .. } = *self.config;
-                self.caches.is_bystander = strict && cores > 1 && !self.pmu.has_enabled_counter();
-                self.is_warming_up &= !matches!(register, PmuRegister::Control);
                 self.choose_what_to_watch();
                 return Ok(value);
             }
@@ -113,7 +109,7 @@ impl CoreModel<'_> {
             named::CCSIDR_EL1 => selected.map_or(0, |shape| shape.ccsidr()),
             named::CLIDR_EL1 => profile.l3().map_or(CLIDR, |_| CLIDR_WITH_L3),
             named::CSSELR_EL1 => self.selected_cache,
-            named::ID_AA64DFR0_EL1 => ID_AA64DFR0_EL1::PMUVer.val(profile.pmu.into()).modify(real),
+            named::ID_AA64DFR0_EL1 => ID_AA64DFR0_EL1::PMUVer.val(profile.pmu().0.into()).modify(real),
             // No modelled core has any of their features.
             named::ID_AA64ISAR2_EL1 | named::ID_AA64MMFR3_EL1 => 0,
             // CCSIDR_EL1 above has the narrow layout.
@@ -125,9 +121,9 @@ impl CoreModel<'_> {
 
     fn configure(&mut self, encoding: [u8; 5], value: u64) {
         let mut regime = self.mmu.regime();
-        self.ledger
-            .add_fact_if(matches!(encoding, named::TTBR0_EL1 | named::TTBR1_EL1), Fact::TableBaseWrite);
-        self.ledger.add_fact_if(encoding == named::CONTEXTIDR_EL1, Fact::ContextIdWrite);
+        if matches!(encoding, named::TTBR0_EL1 | named::TTBR1_EL1) {
+            self.ledger.add_instruction_event(InstructionEvent::TableBaseWrite);
+        }
         match encoding {
             named::CSSELR_EL1 => self.selected_cache = value & 0xf,
             named::SCTLR_EL1 => regime.sctlr = value,
@@ -135,6 +131,7 @@ impl CoreModel<'_> {
             named::TTBR1_EL1 => regime.ttbr[1] = value,
             named::TCR_EL1 => regime.tcr = value,
             named::MAIR_EL1 => regime.mair = value,
+            named::CONTEXTIDR_EL1 => self.ledger.add_instruction_event(InstructionEvent::ContextIdWrite),
             _ => {}
         }
         self.mmu.set_regime(regime);
@@ -148,7 +145,10 @@ impl CoreModel<'_> {
         match (encoding, crm, op2 % 2 == 1) {
             (named::DC_ZVA | named::DC_GZVA, ..) => {
                 self.access::<true>(operand & !(LINE - 1), LINE);
-                self.ledger.add_facts(Facts::of([Fact::Store, Fact::LoadOrStore]));
+                self.ledger.add_instruction_events(InstructionEvents::of([
+                    InstructionEvent::Store,
+                    InstructionEvent::LoadOrStore,
+                ]));
             }
             (named::DC_GVA, ..) => {}
             (_, named::IC_SHARED | named::IC, by_address) => {
@@ -159,18 +159,20 @@ impl CoreModel<'_> {
                     None => {}
                 }
                 if !by_address && !self.is_in_step {
-                    // The predictor goes with the code that it was trained on, so a cold sample is cold for it too.
-                    (self.detail, self.is_warming_up) = (None, true);
+                    // Arm lets a core keep its predictor here. The model's goes with the code that it was trained on.
+                    self.pipeline_model = None;
                     self.choose_what_to_watch();
                 }
                 self.fetched.forget();
             }
-            (_, _, false) => self.ledger.add_effects(self.caches.maintain_way(operand, crm != named::CLEAN)),
+            (_, _, false) => {
+                self.ledger.add_cache_events(self.caches.maintain_way(operand, crm != named::CLEAN));
+            }
             (_, _, true) => {
                 let invalidate = matches!(crm, named::INVALIDATE | named::CLEAN_AND_INVALIDATE);
                 let maintenance = Maintenance { invalidate, to_memory: crm != named::CLEAN_TO_UNIFICATION };
                 if let Some(line) = line() {
-                    self.ledger.add_effects(self.caches.maintain_line(line, maintenance));
+                    self.ledger.add_cache_events(self.caches.maintain_line(line, maintenance));
                 }
             }
         }
@@ -178,13 +180,14 @@ impl CoreModel<'_> {
 
     /// `DC CIVAC` on each line of the span that is mapped.
     pub fn clean_span(&mut self, span: Span) {
-        let (mut page, mut frame) = (None, None);
+        let mut page = None;
+        let mut frame = None;
         for address in span.addresses() {
             if page.replace(address / PAGE) != Some(address / PAGE) {
                 frame = self.mmu.locate(address - address % PAGE);
             }
             let Some(line) = frame.map(|frame| line_of(frame + address % PAGE)) else { continue };
-            self.ledger.add_effects(
+            self.ledger.add_cache_events(
                 self.caches.maintain_line(line, Maintenance { invalidate: true, to_memory: true }),
             );
         }
@@ -200,8 +203,10 @@ impl CoreModel<'_> {
     /// A TLBI instruction.
     fn invalidate_translations(&mut self, encoding: [u8; 5], operand: u64) {
         let [.., crm, op2] = encoding;
-        let (address, asid) = (operand << 12, (operand >> 48) as u32);
-        let (is_range, is_broadcast) = (matches!(crm, 2 | 5 | 6), is_broadcast_tlbi(encoding));
+        let address = operand << 12;
+        let asid = (operand >> 48) as u32;
+        let is_range = matches!(crm, 2 | 5 | 6);
+        let is_broadcast = is_broadcast_tlbi(encoding);
         let what = match op2 {
             // A range takes everything, as the architecture allows.
             _ if is_range => Invalidation::All,
@@ -211,8 +216,13 @@ impl CoreModel<'_> {
             _ => Invalidation::Address(address, None),           // VAAE1, VAALE1
         };
         self.invalidate_tlbs(what);
-        let others =
-            self.all_pending.iter().enumerate().filter(|(core, _)| is_broadcast && *core != self.number);
-        others.for_each(|(_, pending)| pending.add(what));
+        if !is_broadcast {
+            return;
+        }
+        for (core, pending) in self.all_pending.iter().enumerate() {
+            if core != self.number {
+                pending.add(what);
+            }
+        }
     }
 }

@@ -53,8 +53,10 @@ impl PendingInvalidations {
     }
 
     pub fn take(&self) -> Option<Invalidation> {
-        let is_any = self.is_any() && self.is_any.swap(false, Ordering::Acquire);
-        is_any.then(|| self.what.lock().expect("no panic is survived").take())?
+        if !self.is_any() || !self.is_any.swap(false, Ordering::Acquire) {
+            return None;
+        }
+        self.what.lock().expect("no panic is survived").take()
     }
 }
 
@@ -100,7 +102,8 @@ impl Recency {
 
     #[inline(always)]
     fn link(&mut self, older: u8, newer: u8) {
-        (self.newer[usize::from(older) % SLOTS], self.older[usize::from(newer) % SLOTS]) = (newer, older);
+        self.newer[usize::from(older) % SLOTS] = newer;
+        self.older[usize::from(newer) % SLOTS] = older;
     }
 
     #[inline(always)]
@@ -256,7 +259,8 @@ impl Level2 {
     pub fn invalidate(&mut self, what: Invalidation) {
         for (page, used) in self.pages.iter_mut().zip(&mut self.used) {
             if *used != 0 && what.covers(page) {
-                (*page, *used) = (Page::NONE, 0);
+                *page = Page::NONE;
+                *used = 0;
             }
         }
     }
@@ -265,7 +269,7 @@ impl Level2 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     fn page(number: u64, asid: u32) -> Page {
         Page { start: number << 12, mask: UNTAGGED & !0xfff, physical: 0, asid, cacheable: true }
@@ -281,12 +285,13 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         /// Every fourth page is a block, and pages 1 and 1025 share a hint.
         #[test]
         fn the_l1_tlb_misses_as_a_plain_list_does(entries in 1..6usize, steps in prop::collection::vec((0..12usize, 0..8), 0..200)) {
-            let (mut tlb, mut list) = (Level1::new(entries), Vec::new());
+            let mut tlb = Level1::new(entries);
+            let mut list = Vec::new();
             for (index, action) in steps {
                 let own = match index % 4 {
                     0 => Page { mask: UNTAGGED & !0x1f_ffff, ..page((index as u64 + 8) << 9, GLOBAL) },

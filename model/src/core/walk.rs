@@ -93,7 +93,8 @@ impl Regime {
             0 => ([12, 16, 14, 12][TCR_EL1::TG0.read(self.tcr) as usize], TCR_EL1::T0SZ.read(self.tcr)),
             _ => ([12, 14, 12, 16][TCR_EL1::TG1.read(self.tcr) as usize], TCR_EL1::T1SZ.read(self.tcr)),
         };
-        let (stride, mut top) = (granule - 3, (64 - unused).clamp(granule + 1, 52));
+        let stride = granule - 3;
+        let mut top = (64 - unused).clamp(granule + 1, 52);
         let mut table = self.ttbr[upper] & OUTPUT & !1;
         loop {
             let shift = granule + (top - granule - 1) / stride * stride;
@@ -101,11 +102,15 @@ impl Regime {
             let descriptor = ram.word(at)?;
             read(at);
             match descriptor & 3 {
-                3 if shift > granule => (table, top) = (descriptor & OUTPUT & !0 << granule, shift),
+                3 if shift > granule => {
+                    table = descriptor & OUTPUT & !0 << granule;
+                    top = shift;
+                }
                 1 | 3 => {
                     let mask = !0 << shift & UNTAGGED;
                     let asid = if DESCRIPTOR::nG.is_set(descriptor) { self.asid() } else { GLOBAL };
-                    let (start, physical) = (address & mask, descriptor & OUTPUT & mask);
+                    let start = address & mask;
+                    let physical = descriptor & OUTPUT & mask;
                     return Some(Page {
                         start,
                         mask,

@@ -1,52 +1,68 @@
-//! The three slow things that a core does only on demand: following each instruction in detail, putting
+//! The three slow things that a core does only on demand: modelling the pipeline, putting
 //! events down to instructions, and looking out for an overflow.
 
-use super::{CoreModel, Places, Retired, events::needs_detail, tally::Item};
+use super::{CoreModel, Places, Retired, events::needs_pipeline, raw_counts::Item};
 use crate::config::Attribute;
 use baremeter_protocol::plan::El;
 
 /// No instruction causes more of any event, even of cycles.
 const MOST_EVENTS_PER_INSTRUCTION: u64 = 1 << 18;
 
+/// Parts of the core that are left out for the time being, because nobody will read what they would count.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Bypass {
+    /// Loads and stores stop short of the caches.
+    pub data_caches: bool,
+    /// A counter's event is no reason to model the pipeline.
+    pub pipeline: bool,
+    /// This core's misses and write-backs go straight to memory, so they cannot evict another core's lines.
+    pub l3: bool,
+}
+
 impl<'a> CoreModel<'a> {
     pub(super) fn choose_what_to_watch(&mut self) {
-        let places_need_detail = matches!(&self.config.attribute, Attribute::Everything(events) if events.iter().any(|&event| needs_detail(event)));
-        // Our firmware empties the predictor before each sample's warm-up, so what it does until then is lost anyway.
-        let may_matter =
-            !self.is_rehearsing && (!self.config.strict || self.is_warming_up || self.pmu.is_running());
-        self.is_detailed = self.is_in_step || places_need_detail || (may_matter && self.pmu.needs_detail());
+        let places_need_pipeline = match &self.config.attribute {
+            Attribute::Everything(events) => events.iter().any(|&event| needs_pipeline(event)),
+            Attribute::Nothing | Attribute::Samples => false,
+        };
+        let counters_need_pipeline = !self.bypass.pipeline && self.pmu.needs_pipeline();
+        self.models_pipeline = self.is_in_step || places_need_pipeline || counters_need_pipeline;
         self.may_interrupt = self.config.interrupt_socket.is_some() && self.pmu.may_interrupt();
-        self.is_watched = self.is_detailed || self.may_interrupt || self.ledger.places.is_some();
-        if self.is_detailed {
-            self.detail();
+        self.is_watched = self.models_pipeline || self.may_interrupt || self.ledger.places.is_some();
+        if self.models_pipeline {
+            self.pipeline_model();
         }
     }
 
-    pub fn set_rehearsing(&mut self, is_rehearsing: bool) {
-        self.is_rehearsing = is_rehearsing;
-        self.choose_what_to_watch();
+    pub fn set_bypass(&mut self, bypass: Bypass) {
+        if bypass != self.bypass {
+            self.bypass = bypass;
+            self.caches.bypasses_l3 = bypass.l3;
+            self.choose_what_to_watch();
+        }
     }
 
-    /// From now on events are put down to these places. Returns those that had them.
+    /// From now on events are put down to these places. Returns the places that they were put down to before.
     pub fn exchange_places(&mut self, places: Option<Box<Places<'a>>>) -> Option<Box<Places<'a>>> {
         let old = std::mem::replace(&mut self.ledger.places, places);
         self.choose_what_to_watch();
         old
     }
 
-    /// Whether the interrupt is due once the tally and `running` are counted, at `level` or else at either.
+    /// Whether the interrupt is due once the raw counts and `running` are counted, at `level` or else at either.
     #[inline(always)]
     pub fn will_interrupt(&mut self, running: Retired, level: Option<El>) -> bool {
-        self.ledger.tally[Item::INSTRUCTION] + running.instructions >= self.next_look_for_overflow
+        self.ledger.raw_counts[Item::INSTRUCTION] + running.instructions >= self.next_look_for_overflow
             && self.look_ahead(running, level)
     }
 
     #[inline(never)]
     fn look_ahead(&mut self, running: Retired, level: Option<El>) -> bool {
-        let (retired, tally) = (self.ledger.tally[Item::INSTRUCTION], &mut self.ledger.tally);
-        tally[Item::INSTRUCTION] += running.instructions;
-        let events_left = self.pmu.events_until_interrupt(tally, level);
-        tally[Item::INSTRUCTION] = retired;
+        let retired = self.ledger.raw_counts[Item::INSTRUCTION];
+        let raw_counts = &mut self.ledger.raw_counts;
+        raw_counts[Item::INSTRUCTION] += running.instructions;
+        let events_left = self.pmu.events_until_interrupt(raw_counts, level);
+        raw_counts[Item::INSTRUCTION] = retired;
         self.next_look_for_overflow = retired + events_left / MOST_EVENTS_PER_INSTRUCTION;
         events_left == 0
     }

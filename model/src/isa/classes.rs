@@ -1,52 +1,53 @@
 //! Sorts an instruction into Arm's event classes, and by the work that it gives the core.
 
-use super::{Branch, Decoded, Fact, Facts, Operation, Work};
+use super::{Branch, Decoded, InstructionEvent, InstructionEvents, Operation, Work};
 use disarm64_defn::{InsnClass as Class, InsnOperandClass};
 
 pub(super) fn classify(decoded: &Decoded) -> Operation {
-    let (bits, class) = (decoded.bits, decoded.definition.class);
-    let mut facts = Vec::from_iter(decoded.is_sve().then_some(Fact::Sve));
+    let bits = decoded.bits;
+    let class = decoded.definition.class;
+    let mut events = Vec::from_iter(decoded.is_sve().then_some(InstructionEvent::Sve));
     let mut operation = Operation::NOTHING;
     // By the manual's top-level groups of encodings.
     operation.work = match bits >> 25 & 0xf {
         0b1010 | 0b1011
             if matches!(class, Class::IC_SYSTEM | Class::EXCEPTION) || decoded.starts(&["eret"]) =>
         {
-            system(decoded, &mut facts)
+            system(decoded, &mut events)
         }
         0b1010 | 0b1011 => {
-            operation.branch = Some(branch(decoded, &mut facts));
+            operation.branch = Some(branch(decoded, &mut events));
             Work::Branch
         }
         group if group & 0b0101 == 0b0100 || (decoded.is_sve() && decoded.starts(&["ld", "st", "prf"])) => {
             operation.alignment = element_size(decoded);
-            access(decoded, &mut facts)
+            access(decoded, &mut events)
         }
-        0b0111 | 0b1111 | 0b0010 | 0b0000 => vector(decoded, &mut facts),
+        0b0111 | 0b1111 | 0b0010 | 0b0000 => vector(decoded, &mut events),
         _ => {
-            facts.push(Fact::Integer);
+            events.push(InstructionEvent::Integer);
             integer(decoded)
         }
     };
-    Operation { facts: Facts::of(facts), ..operation }
+    Operation { events: InstructionEvents::of(events), ..operation }
 }
 
-fn system(decoded: &Decoded, facts: &mut Vec<Fact>) -> Work {
-    let (fact, work) = match decoded.name {
-        "isb" => (Some(Fact::Isb), Work::Restart),
+fn system(decoded: &Decoded, events: &mut Vec<InstructionEvent>) -> Work {
+    let (event, work) = match decoded.name {
+        "isb" => (Some(InstructionEvent::Isb), Work::Restart),
         // SSBB and PSSBB are written as these.
         "dsb" if matches!(decoded.operands, "#0x0" | "#0x4") => (None, Work::Nothing),
-        "dsb" => (Some(Fact::Dsb), Work::Barrier),
-        "dmb" => (Some(Fact::Dmb), Work::Barrier),
+        "dsb" => (Some(InstructionEvent::Dsb), Work::Barrier),
+        "dmb" => (Some(InstructionEvent::Dmb), Work::Barrier),
         "mrs" | "msr" => (None, Work::Integer),
-        _ if decoded.starts(&["eret"]) => (Some(Fact::ExceptionReturn), Work::Restart),
+        _ if decoded.starts(&["eret"]) => (Some(InstructionEvent::ExceptionReturn), Work::Restart),
         _ => (None, Work::Nothing),
     };
-    facts.extend(fact);
+    events.extend(event);
     work
 }
 
-fn branch(decoded: &Decoded, facts: &mut Vec<Fact>) -> Branch {
+fn branch(decoded: &Decoded, events: &mut Vec<InstructionEvent>) -> Branch {
     let is_call = decoded.starts(&["bl"]);
     let branch = match decoded.definition.class {
         Class::BRANCH_IMM => Branch::Direct { is_call },
@@ -54,10 +55,10 @@ fn branch(decoded: &Decoded, facts: &mut Vec<Fact>) -> Branch {
         Class::BRANCH_REG => Branch::Indirect { is_call },
         _ => Branch::Conditional,
     };
-    facts.extend_from_slice(match branch {
-        Branch::Return => &[Fact::IndirectBranch, Fact::Return],
-        Branch::Indirect { .. } => &[Fact::IndirectBranch],
-        _ => &[Fact::DirectBranch],
+    events.extend_from_slice(match branch {
+        Branch::Return => &[InstructionEvent::IndirectBranch, InstructionEvent::Return],
+        Branch::Indirect { .. } => &[InstructionEvent::IndirectBranch],
+        _ => &[InstructionEvent::DirectBranch],
     });
     branch
 }
@@ -78,7 +79,7 @@ fn integer(decoded: &Decoded) -> Work {
     }
 }
 
-fn vector(decoded: &Decoded, facts: &mut Vec<Fact>) -> Work {
+fn vector(decoded: &Decoded, events: &mut Vec<InstructionEvent>) -> Work {
     let operands = decoded.definition.operands;
     let integer_operands =
         operands.iter().filter(|operand| operand.class == InsnOperandClass::INT_REG).count();
@@ -89,11 +90,11 @@ fn vector(decoded: &Decoded, facts: &mut Vec<Fact>) -> Work {
     let is_move = integer_operands > 0 && matches!(decoded.name, "fmov" | "umov" | "smov" | "ins" | "dup");
     // Scalar floating point has a group of encodings to itself.
     let is_scalar = decoded.bits & 0x5e00_0000 == 0x1e00_0000;
-    facts.extend(match () {
-        _ if is_crypto => Some(Fact::Crypto),
+    events.extend(match () {
+        _ if is_crypto => Some(InstructionEvent::Crypto),
         _ if decoded.is_sve() => None,
-        _ if is_move => Some(Fact::Integer),
-        _ => Some(if is_scalar { Fact::Float } else { Fact::Simd }),
+        _ if is_move => Some(InstructionEvent::Integer),
+        _ => Some(if is_scalar { InstructionEvent::Float } else { InstructionEvent::Simd }),
     });
     let is_double = decoded.operands.starts_with('d')
         || decoded.operands.contains(".2d")
@@ -122,34 +123,37 @@ fn vector(decoded: &Decoded, facts: &mut Vec<Fact>) -> Work {
     }
 }
 
-fn access(decoded: &Decoded, facts: &mut Vec<Fact>) -> Work {
+fn access(decoded: &Decoded, events: &mut Vec<InstructionEvent>) -> Work {
     let name = decoded.name;
     if name.contains("prf") {
         return Work::Load;
     }
     let is_atomic = matches!(decoded.definition.class, Class::LSE_ATOMIC | Class::LSE128_ATOMIC)
         || decoded.starts(&["cpy"]);
-    let (loads, is_exclusive) =
-        (decoded.starts(&["ld"]), decoded.definition.class == Class::LDSTEXCL && name.contains('x'));
+    let loads = decoded.starts(&["ld"]);
+    let is_exclusive = decoded.definition.class == Class::LDSTEXCL && name.contains('x');
     // An atomic's name ends in its ordering, and then its size.
     let ordering = name.trim_end_matches(['b', 'h']);
     let all = [
-        (true, Fact::LoadOrStore),
-        (loads || is_atomic, Fact::Load),
-        (!loads || is_atomic, Fact::Store),
-        (is_exclusive && loads, Fact::LoadExclusive),
-        (is_exclusive && !loads, Fact::StoreExclusive),
+        (true, InstructionEvent::LoadOrStore),
+        (loads || is_atomic, InstructionEvent::Load),
+        (!loads || is_atomic, InstructionEvent::Store),
+        (is_exclusive && loads, InstructionEvent::LoadExclusive),
+        (is_exclusive && !loads, InstructionEvent::StoreExclusive),
         (
             if is_atomic {
                 ordering.ends_with("al") || ordering.ends_with('a')
             } else {
                 decoded.starts(&["lda", "ldla"])
             },
-            Fact::Acquire,
+            InstructionEvent::Acquire,
         ),
-        (if is_atomic { ordering.ends_with('l') } else { decoded.starts(&["stl"]) }, Fact::Release),
+        (
+            if is_atomic { ordering.ends_with('l') } else { decoded.starts(&["stl"]) },
+            InstructionEvent::Release,
+        ),
     ];
-    facts.extend(all.into_iter().filter_map(|(holds, fact)| holds.then_some(fact)));
+    events.extend(all.into_iter().filter_map(|(holds, event)| holds.then_some(event)));
     match decoded.definition.operands.first() {
         _ if !loads && !is_atomic => Work::Store,
         Some(first) if super::registers::is_vector(first.class) => Work::VectorLoad,

@@ -8,7 +8,7 @@ pub use registers::Register;
 
 /// Something that the PMU counts once each time that it happens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fact {
+pub enum InstructionEvent {
     // These follow from the instruction alone.
     Integer,
     Simd,
@@ -47,31 +47,35 @@ pub enum Fact {
     Fiq,
 }
 
-impl Fact {
+impl InstructionEvent {
     pub const COUNT: usize = Self::Fiq as usize + 1;
 }
 
-/// A set of the facts that follow from an instruction.
+/// A set of the events that follow from an instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Facts(u32);
+pub struct InstructionEvents(u32);
 
-impl Facts {
-    pub fn of(facts: impl IntoIterator<Item = Fact>) -> Self {
-        Self(facts.into_iter().fold(0, |bits, fact| bits | 1 << fact as u32))
+impl InstructionEvents {
+    pub fn of(events: impl IntoIterator<Item = InstructionEvent>) -> Self {
+        Self(events.into_iter().fold(0, |bits, event| bits | 1 << event as u32))
     }
 
     #[inline(always)]
-    pub fn has(self, fact: Fact) -> bool {
-        self.0 >> fact as u32 & 1 == 1
+    pub fn has(self, event: InstructionEvent) -> bool {
+        self.0 >> event as u32 & 1 == 1
     }
 
-    /// Calls `each` with the index of each fact.
+    /// The index of each event in the set.
     #[inline(always)]
-    pub fn for_each(mut self, mut each: impl FnMut(usize)) {
-        while self.0 != 0 {
-            each(self.0.trailing_zeros() as usize);
+    pub fn indices(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            if self.0 == 0 {
+                return None;
+            }
+            let index = self.0.trailing_zeros() as usize;
             self.0 &= self.0 - 1;
-        }
+            Some(index)
+        })
     }
 }
 
@@ -123,7 +127,7 @@ pub enum Branch {
 /// One instruction. Places that hold no register hold [`Register::NONE`].
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
-    pub facts: Facts,
+    pub events: InstructionEvents,
     pub work: Work,
     pub branch: Option<Branch>,
     /// What it needs before it can start.
@@ -157,7 +161,7 @@ impl Decoded<'_> {
 
 impl Operation {
     pub const NOTHING: Self = Self {
-        facts: Facts(0),
+        events: InstructionEvents(0),
         work: Work::Nothing,
         branch: None,
         sources: [Register::NONE; 4],
@@ -180,7 +184,7 @@ impl Operation {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     /// `results <- sources / late sources`, with an updated base after `!`.
     fn flow(bits: u32) -> String {
@@ -231,14 +235,14 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 100_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(100_000))]
 
         #[test]
         fn any_instruction_is_in_at_most_one_class(bits: u32) {
-            use Fact::*;
+            use InstructionEvent::*;
             let op = Operation::decode(bits);
             let classes = [Integer, Simd, Float, Crypto, LoadOrStore, DirectBranch, IndirectBranch];
-            prop_assert!(classes.into_iter().filter(|&class| op.facts.has(class)).count() <= 1);
+            prop_assert!(classes.into_iter().filter(|&class| op.events.has(class)).count() <= 1);
             prop_assert!(op.alignment.is_power_of_two());
         }
     }

@@ -1,7 +1,7 @@
 //! Which registers an instruction reads and writes. The decoder names its operands in order, and the
 //! manual's conventions say which of them are results.
 
-use super::{Branch, Decoded, Fact, Operation, Work};
+use super::{Branch, Decoded, InstructionEvent, Operation, Work};
 use disarm64::InsnOperand;
 use disarm64_defn::{InsnBitField, InsnClass as Class, InsnOperandClass};
 use std::fmt;
@@ -125,46 +125,49 @@ fn accumulates(decoded: &Decoded) -> bool {
 pub(super) fn add(mut operation: Operation, decoded: &Decoded) -> Operation {
     let [mut named, mut sources] =
         if decoded.is_sve() { in_fields(decoded) } else { in_text(decoded.operands) };
-    let (facts, mut late) = (operation.facts, Vec::new());
+    let events = operation.events;
+    let mut late = Vec::new();
     if decoded.operands.ends_with('!')
         || decoded.operands.split_once(", [").is_some_and(|(_, address)| address.contains("], "))
     {
         operation.updated_base = sources.first().copied().unwrap_or(Register::NONE);
     }
-    let mut results: Vec<Register> = match (facts.has(Fact::Load), facts.has(Fact::Store)) {
-        // Compare-and-swap returns the old value in what it compared with, and other atomics in their second.
-        (true, true) => {
-            sources.extend(&named);
-            let (compared, others) = named.split_at(named.len() / 2);
-            if decoded.starts(&["cas"]) { compared.into() } else { others.into() }
-        }
-        (true, false) => {
-            sources.extend(named.extract_if(.., |register| {
-                register.0 >= BANKS[2].1 && decoded.is_sve() && decoded.name != "ldr"
-            }));
-            // A load of one lane keeps the others.
-            late.extend(named.iter().filter(|_| decoded.operands.contains("}[")));
-            named
-        }
-        (false, true) => {
-            let status = named.drain(..usize::from(facts.has(Fact::StoreExclusive))).collect();
-            late = named;
-            status
-        }
-        (false, false) => {
-            let has_no_result = operation.work == Work::Branch
-                || decoded.starts(&["ccm", "fcmp", "fccmp", "ptest", "msr", "sys", "prf"]);
-            let results: Vec<_> = named.drain(..usize::from(!has_no_result).min(named.len())).collect();
-            if matches!(decoded.definition.class, Class::DP_3SRC | Class::FLOATDP3) && named.len() == 3 {
-                late.extend(named.pop());
+    let mut results: Vec<Register> =
+        match (events.has(InstructionEvent::Load), events.has(InstructionEvent::Store)) {
+            // Compare-and-swap returns the old value in what it compared with, and other atomics in their second.
+            (true, true) => {
+                sources.extend(&named);
+                let (compared, others) = named.split_at(named.len() / 2);
+                if decoded.starts(&["cas"]) { compared.into() } else { others.into() }
             }
-            late.extend(results.iter().filter(|_| accumulates(decoded)));
-            sources.extend(
-                named.into_iter().chain(results.iter().copied().filter(|_| reads_its_result(decoded))),
-            );
-            results
-        }
-    };
+            (true, false) => {
+                sources.extend(named.extract_if(.., |register| {
+                    register.0 >= BANKS[2].1 && decoded.is_sve() && decoded.name != "ldr"
+                }));
+                // A load of one lane keeps the others.
+                late.extend(named.iter().filter(|_| decoded.operands.contains("}[")));
+                named
+            }
+            (false, true) => {
+                let status =
+                    named.drain(..usize::from(events.has(InstructionEvent::StoreExclusive))).collect();
+                late = named;
+                status
+            }
+            (false, false) => {
+                let has_no_result = operation.work == Work::Branch
+                    || decoded.starts(&["ccm", "fcmp", "fccmp", "ptest", "msr", "sys", "prf"]);
+                let results: Vec<_> = named.drain(..usize::from(!has_no_result).min(named.len())).collect();
+                if matches!(decoded.definition.class, Class::DP_3SRC | Class::FLOATDP3) && named.len() == 3 {
+                    late.extend(named.pop());
+                }
+                late.extend(results.iter().filter(|_| accumulates(decoded)));
+                sources.extend(
+                    named.into_iter().chain(results.iter().copied().filter(|_| reads_its_result(decoded))),
+                );
+                results
+            }
+        };
     let is_call = matches!(
         operation.branch,
         Some(Branch::Direct { is_call: true } | Branch::Indirect { is_call: true })

@@ -65,9 +65,9 @@ impl Inbox {
 
 /// What the other cores had of a line, before one core asked for it.
 #[derive(Clone, Copy, Default)]
-pub struct Others(u16);
+pub struct Sharers(u16);
 
-impl Others {
+impl Sharers {
     pub fn held_it(self) -> bool {
         self.0 & HOLDERS != 0
     }
@@ -97,16 +97,17 @@ impl Directory {
 
     /// Gives a line a new state, and snoops each other core that has lost its copy or its leave to write.
     #[inline(always)]
-    fn change(&self, core: usize, line: Line, next: impl Fn(u16) -> u16) -> Others {
-        let Some(piece) = self.states.get(line as usize / PIECE) else { return Others::default() };
+    fn change(&self, core: usize, line: Line, next: impl Fn(u16) -> u16) -> Sharers {
+        let Some(piece) = self.states.get(line as usize / PIECE) else { return Sharers::default() };
         let state =
             &piece.get_or_init(|| (0..PIECE).map(|_| AtomicU16::new(0)).collect())[line as usize % PIECE];
         let if_new = |old| Some(next(old)).filter(|&new| new != old);
         let (Ok(old) | Err(old)) = state.fetch_update(Ordering::AcqRel, Ordering::Acquire, if_new);
-        let (others, new) = (Others(old & !(1 << core)), next(old));
-        if others.held_it() {
+        let sharers = Sharers(old & !(1 << core));
+        let new = next(old);
+        if sharers.held_it() {
             for (other, inbox) in
-                self.inboxes.iter().enumerate().filter(|(other, _)| others.0 >> other & 1 == 1)
+                self.inboxes.iter().enumerate().filter(|(other, _)| sharers.0 >> other & 1 == 1)
             {
                 let invalidate = new >> other & 1 == 0;
                 if invalidate || old & !new & OWNED != 0 {
@@ -114,17 +115,17 @@ impl Directory {
                 }
             }
         }
-        others
+        sharers
     }
 
     /// The core gets a copy to read.
-    pub fn share(&self, core: usize, line: Line) -> Others {
+    pub fn share(&self, core: usize, line: Line) -> Sharers {
         self.change(core, line, |old| if old >> core & 1 == 1 { old } else { old & !OWNED | 1 << core })
     }
 
     /// The core gets the only copy, to write.
     #[inline(always)]
-    pub fn claim(&self, core: usize, line: Line) -> Others {
+    pub fn upgrade(&self, core: usize, line: Line) -> Sharers {
         self.change(core, line, |_| 1 << core | OWNED | WRITTEN)
     }
 
@@ -139,13 +140,16 @@ impl Directory {
     }
 
     /// Another core that owns the line writes it back.
-    pub fn clean_in_others(&self, core: usize, line: Line) -> Others {
+    pub fn clean_in_others(&self, core: usize, line: Line) -> Sharers {
         self.change(core, line, |old| if old >> core & 1 == 1 { old } else { old & !OWNED })
     }
 
     /// Every other core drops a line of its L1I, or all of it.
     pub fn invalidate_code(&self, core: usize, line: Option<Line>) {
-        let others = self.inboxes.iter().enumerate().filter(|(other, _)| *other != core);
-        others.for_each(|(_, inbox)| inbox.add(Snoop::Code(line)));
+        for (other, inbox) in self.inboxes.iter().enumerate() {
+            if other != core {
+                inbox.add(Snoop::Code(line));
+            }
+        }
     }
 }

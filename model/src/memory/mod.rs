@@ -2,17 +2,17 @@
 
 mod directory;
 mod one_set;
-mod outcome;
 mod prefetch;
 mod private;
+mod result;
 mod shared;
 mod tags;
 
 pub use baremeter_kernels::layout::LINE;
 pub use one_set::OneSet;
-pub use outcome::{Effect, Effects, Outcome, Served};
 pub use prefetch::MAX_STREAMS;
 pub use private::{Maintenance, PrivateCaches};
+pub use result::{AccessResult, CacheEvent, CacheEvents, Served};
 pub use shared::{Ram, SharedSide};
 pub use tags::{Line, MAX_WAYS};
 

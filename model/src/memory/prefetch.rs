@@ -49,7 +49,10 @@ impl Prefetcher {
     }
 
     pub fn forget(&mut self) {
-        (self.next, self.streams, self.recent, self.oldest) = Default::default();
+        self.next = Default::default();
+        self.streams = Default::default();
+        self.recent = 0;
+        self.oldest = 0;
     }
 
     #[inline(always)]
@@ -103,7 +106,8 @@ impl Prefetcher {
     fn advance(&mut self, line: Line) -> Wanted {
         let stream = &mut self.streams[self.recent % MAX_STREAMS];
         let step = |from: Line| from.wrapping_add_signed(stream.stride);
-        (self.next[self.recent % MAX_STREAMS], stream.last) = (step(line), line);
+        self.next[self.recent % MAX_STREAMS] = step(line);
+        stream.last = line;
         stream.length = if share_a_page(step(line), line) { stream.length + 1 } else { 0 };
         if stream.length <= self.training {
             stream.unfetched = step(line);
@@ -147,7 +151,7 @@ mod tests {
     #[test]
     fn a_stride_is_followed_downwards_too_unless_it_is_too_long() {
         assert_eq!(fetched((640..704).rev().step_by(7)), [640, 647, 654, 661, 668, 675]);
-        assert_eq!(fetched((640..704).step_by(9)), []);
+        assert!(fetched((640..704).step_by(9)).is_empty());
     }
 
     #[test]

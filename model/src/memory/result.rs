@@ -1,6 +1,6 @@
 //! What became of one access.
 
-/// Where its data came from.
+/// Where the data of an access came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Served {
     L1,
@@ -9,9 +9,9 @@ pub enum Served {
     /// The caches of a core that has written the line, or has it from one that did.
     OtherCore,
     Memory,
-    /// It missed and needed no data: a store of a whole line, or one that streams past L1D.
+    /// The access missed and needed no data: a store of a whole line, or one that streams past L1D.
     NotFetched,
-    /// It went straight to memory, as all accesses to memory that is not cacheable do.
+    /// The memory is not cacheable, so no cache was asked.
     Uncached,
 }
 
@@ -21,7 +21,7 @@ impl Served {
 
 /// Something that happened to another line on the way, or to this one by maintenance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum CacheEvent {
     /// A dirty line left L1D to make room.
     L1dVictim,
     /// A dirty line of L1D was written back for maintenance or for another core, or because L2 evicted it.
@@ -38,57 +38,60 @@ pub enum Effect {
     L3Write,
     L3Allocation,
     L3WriteBack,
-    /// Other cores had to drop their copies.
-    Claim,
+    /// This core took a line to write it, so other cores had to drop their copies.
+    Upgrade,
     /// The prefetcher brought a line from L2 into L1D.
     PrefetchFromL2,
-    /// It brought one from the L3 or from another core.
+    /// The prefetcher brought a line from the L3 or from another core.
     PrefetchFromNearby,
     PrefetchFromMemory,
 }
 
-impl Effect {
+impl CacheEvent {
     pub const COUNT: usize = Self::PrefetchFromMemory as usize + 1;
 }
 
-/// How often each [`Effect`] happened, in four bits each, so that an outcome fits in registers.
-/// One access has none of them more than 15 times.
+/// How often each [`CacheEvent`] happened, in four bits each, so that an [`AccessResult`] fits in registers.
+/// One access causes no event more than 15 times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Effects(u64);
+pub struct CacheEvents(u64);
 
-impl Effects {
+impl CacheEvents {
     pub const NONE: Self = Self(0);
 
-    /// `effect` once if it `happened`, and otherwise nothing.
+    /// `event` once if it `happened`, and otherwise nothing.
     #[inline(always)]
-    pub fn when(happened: bool, effect: Effect) -> Self {
-        Self(u64::from(happened) << (4 * effect as u32))
+    pub fn when(happened: bool, event: CacheEvent) -> Self {
+        Self(u64::from(happened) << (4 * event as u32))
     }
 
     #[inline(always)]
-    pub fn has(self, effect: Effect) -> bool {
-        self.0 >> (4 * effect as u32) & 0xf != 0
+    pub fn has(self, event: CacheEvent) -> bool {
+        self.0 >> (4 * event as u32) & 0xf != 0
     }
 
-    /// Calls `each` with an effect's index, once for each time that it happened.
+    /// The index of each event, once for each time that it happened.
     #[inline(always)]
-    pub fn for_each(mut self, mut each: impl FnMut(usize)) {
-        while self.0 != 0 {
+    pub fn indices(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            if self.0 == 0 {
+                return None;
+            }
             let index = self.0.trailing_zeros() / 4;
-            each(index as usize);
             self.0 -= 1 << (4 * index);
-        }
+            Some(index as usize)
+        })
     }
 }
 
-impl From<Effect> for Effects {
+impl From<CacheEvent> for CacheEvents {
     #[inline(always)]
-    fn from(effect: Effect) -> Self {
-        Self::when(true, effect)
+    fn from(event: CacheEvent) -> Self {
+        Self::when(true, event)
     }
 }
 
-impl<More: Into<Self>> std::ops::Add<More> for Effects {
+impl<More: Into<Self>> std::ops::Add<More> for CacheEvents {
     type Output = Self;
 
     #[inline(always)]
@@ -99,14 +102,14 @@ impl<More: Into<Self>> std::ops::Add<More> for Effects {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Outcome {
+pub struct AccessResult {
     pub served: Served,
-    pub effects: Effects,
+    pub events: CacheEvents,
 }
 
-impl From<Served> for Outcome {
+impl From<Served> for AccessResult {
     #[inline(always)]
     fn from(served: Served) -> Self {
-        Self { served, effects: Effects::NONE }
+        Self { served, events: CacheEvents::NONE }
     }
 }

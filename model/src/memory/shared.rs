@@ -4,9 +4,9 @@
 //! from a core, so it is neither inclusive nor exclusive.
 
 use super::{
-    Effect, Effects, Line, Outcome, Served,
+    AccessResult, CacheEvent, CacheEvents, Line, Served,
     directory::Directory,
-    tags::{Departure, TagArray},
+    tags::{TagArray, Victim},
 };
 use crate::config::Config;
 use std::sync::{Mutex, MutexGuard};
@@ -23,8 +23,8 @@ pub struct SharedSide<'a> {
     l3: Option<Mutex<TagArray>>,
 }
 
-fn written_back(line: Option<Departure>) -> Effects {
-    Effects::when(line.is_some_and(|line| line.dirty), Effect::L3WriteBack)
+fn written_back(line: Option<Victim>) -> CacheEvents {
+    CacheEvents::when(line.is_some_and(|line| line.dirty), CacheEvent::L3WriteBack)
 }
 
 impl<'a> SharedSide<'a> {
@@ -44,30 +44,32 @@ impl<'a> SharedSide<'a> {
 
     /// Uses a line of the L3. Returns `None` if it was there, and otherwise what making room did.
     #[inline(never)]
-    fn use_line(&self, line: Line, is_write: bool) -> Option<Effects> {
+    fn use_line(&self, line: Line, is_write: bool) -> Option<CacheEvents> {
         let mut l3 = self.l3()?;
         let organisation = l3.organisation;
-        (!l3.hit(organisation, line, is_write))
-            .then(|| written_back(l3.fill(organisation, line, is_write, |_| false)))
+        if l3.hit(organisation, line, is_write) {
+            return None;
+        }
+        Some(written_back(l3.fill(organisation, line, is_write, |_| false)))
     }
 
     /// Finds a line that has missed a core's L2.
     #[inline(always)]
-    pub(super) fn read(&self, line: Line) -> Outcome {
+    pub(super) fn read(&self, line: Line) -> AccessResult {
         if !self.has_l3() {
             return Served::Memory.into();
         }
         self.use_line(line, false)
-            .map_or(Served::L3.into(), |effects| Outcome { served: Served::Memory, effects })
+            .map_or(Served::L3.into(), |events| AccessResult { served: Served::Memory, events })
     }
 
     /// Takes a dirty line from a core's L2 into the L3.
-    pub(super) fn write(&self, line: Line) -> Effects {
-        self.use_line(line, true).map_or(Effects::NONE, |effects| effects + Effect::L3Allocation)
-            + Effect::L3Write
+    pub(super) fn write(&self, line: Line) -> CacheEvents {
+        self.use_line(line, true).map_or(CacheEvents::NONE, |events| events + CacheEvent::L3Allocation)
+            + CacheEvent::L3Write
     }
 
-    pub(super) fn flush(&self, line: Line, invalidate: bool) -> Effects {
+    pub(super) fn flush(&self, line: Line, invalidate: bool) -> CacheEvents {
         written_back(self.l3().and_then(|mut l3| l3.flush(line, invalidate)))
     }
 
@@ -77,7 +79,7 @@ impl<'a> SharedSide<'a> {
         }
     }
 
-    pub(super) fn flush_way(&self, operand: u64, invalidate: bool) -> Effects {
+    pub(super) fn flush_way(&self, operand: u64, invalidate: bool) -> CacheEvents {
         written_back(self.l3().and_then(|mut l3| l3.flush_operand(operand, invalidate)))
     }
 }

@@ -28,7 +28,7 @@ struct Set {
 
 /// A line that has left the cache, or been cleaned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Departure {
+pub struct Victim {
     pub line: Line,
     pub dirty: bool,
     /// It had to go although it was one to keep.
@@ -54,7 +54,8 @@ impl Organisation {
 
     #[inline(always)]
     fn find(self, set: &Set, line: Line) -> Option<usize> {
-        let (groups, wanted) = (set.lines.as_chunks::<4>().0, u32x4::splat(line));
+        let groups = set.lines.as_chunks::<4>().0;
+        let wanted = u32x4::splat(line);
         let group =
             |index: usize| u32x4::from_array(groups[index]).simd_eq(wanted).to_bitmask() << (4 * index);
         let hits = match self.ways {
@@ -120,9 +121,11 @@ impl Organisation {
 /// For pseudo-LRU, by leaf: the tree's bits on the path to it, and the values that point away from
 /// it. Node 1 is the root, node n has children 2n and 2n + 1, and way w is the leaf `ways` + w.
 const TREE_PATHS: [(u16, u16); 2 * MAX_WAYS] = {
-    let (mut paths, mut node) = ([(0, 0); 2 * MAX_WAYS], 2);
+    let mut paths = [(0, 0); 2 * MAX_WAYS];
+    let mut node = 2;
     while node < paths.len() {
-        let ((path, away), parent) = (paths[node / 2], 1 << (node / 2));
+        let (path, away) = paths[node / 2];
+        let parent = 1 << (node / 2);
         paths[node] = (path | parent, if node % 2 == 0 { away | parent } else { away });
         node += 1;
     }
@@ -202,13 +205,15 @@ impl TagArray {
         line: Line,
         dirty: bool,
         keep: impl Fn(Line) -> bool,
-    ) -> Option<Departure> {
+    ) -> Option<Victim> {
         let index = self.index(line);
         let set = &mut self.sets[index];
         if set.free != 0 {
             let way = set.free.trailing_zeros() as usize;
-            (set.lines[way], set.state) = (line, organisation.touched(set.state, way));
-            (set.free, set.dirty) = (set.free & !(1 << way), set.dirty | u16::from(dirty) << way);
+            set.lines[way] = line;
+            set.state = organisation.touched(set.state, way);
+            set.free &= !(1 << way);
+            set.dirty |= u16::from(dirty) << way;
             return None;
         }
         let mut way;
@@ -218,7 +223,7 @@ impl TagArray {
             way = organisation.spare(set, index, &keep);
             was_to_be_kept = keep(set.lines[way]);
         }
-        let old = Departure {
+        let old = Victim {
             line: std::mem::replace(&mut set.lines[way % MAX_WAYS], line),
             dirty: set.dirty >> way & 1 == 1,
             was_to_be_kept,
@@ -230,29 +235,30 @@ impl TagArray {
     }
 
     /// Cleans the line, and drops it if `invalidate`. Returns what it was, if it was there.
-    pub fn flush(&mut self, line: Line, invalidate: bool) -> Option<Departure> {
+    pub fn flush(&mut self, line: Line, invalidate: bool) -> Option<Victim> {
         let index = self.index(line);
         self.flush_way(index, self.organisation.find(&self.sets[index], line)?, invalidate)
     }
 
     /// The same, for a set/way instruction with this operand.
-    pub fn flush_operand(&mut self, operand: u64, invalidate: bool) -> Option<Departure> {
+    pub fn flush_operand(&mut self, operand: u64, invalidate: bool) -> Option<Victim> {
         let way = (operand & 0xffff_ffff) >> self.way_shift;
         self.flush_way(self.index((operand / LINE) as Line), way as usize, invalidate)
     }
 
-    fn flush_way(&mut self, index: usize, way: usize, invalidate: bool) -> Option<Departure> {
+    fn flush_way(&mut self, index: usize, way: usize, invalidate: bool) -> Option<Victim> {
         let set = self.sets.get_mut(index)?;
         let line = set.lines.get(way).copied().filter(|&line| line != EMPTY)?;
         let dirty = set.dirty >> way & 1 == 1;
         set.dirty &= !(1 << way);
         if invalidate {
-            (set.lines[way], set.free) = (EMPTY, set.free | 1 << way);
+            set.lines[way] = EMPTY;
+            set.free |= 1 << way;
             if set.free == self.empty.free {
                 *set = self.empty;
             }
         }
-        Some(Departure { line, dirty, was_to_be_kept: false })
+        Some(Victim { line, dirty, was_to_be_kept: false })
     }
 
     pub fn lines(&self) -> impl Iterator<Item = Line> {
@@ -271,7 +277,7 @@ impl TagArray {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     fn one_set(ways: u64, replacement: Replacement) -> TagArray {
         TagArray::new(Level { size: 64 * ways, ways, replacement, latency: 1 })
@@ -312,15 +318,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn lru_evicts_as_a_plain_list_does(ways in 1..=16usize, lines in prop::collection::vec(0..24u32, 0..200)) {
-            let (mut list, mut expected) = (Vec::new(), Vec::new());
+            let mut list = Vec::new();
+            let mut expected = Vec::new();
             for &line in &lines {
                 list.retain(|&old| old != line);
                 list.push(line);
-                expected.extend((list.len() > ways).then(|| list.remove(0)));
+                if list.len() > ways { expected.push(list.remove(0)); }
             }
             prop_assert_eq!(evictions(one_set(ways as u64, Replacement::Lru), &lines), expected);
         }

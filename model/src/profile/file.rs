@@ -44,8 +44,8 @@ fn text_of(value: &DeValue) -> String {
 fn flatten(table: &DeTable, prefix: &str, line: &dyn Fn(usize) -> usize) -> Result<Vec<Figure>, Mistake> {
     let mut figures = Vec::new();
     for (name, value) in table {
-        let (key, line_number) =
-            (format!("{prefix}{}", name.get_ref().to_lowercase()), line(name.span().start));
+        let key = format!("{prefix}{}", name.get_ref().to_lowercase());
+        let line_number = line(name.span().start);
         let is_table = Profile::KEYS.iter().any(|known| known.starts_with(&format!("{key}.")));
         let text = match value.get_ref() {
             DeValue::Table(inner) if is_table || !inner.is_empty() => {
@@ -155,7 +155,8 @@ mod tests {
     #[test]
     fn what_a_file_leaves_out_comes_from_its_base() {
         let text = "base = 'Cortex-A76'\nl1d = { size = '32K', ways = 8, replacement = 'FIFO' }\nl3 = false";
-        let (own, base) = (Profile::from_file("a", text).unwrap(), Profile::named("cortex-a76").unwrap());
+        let own = Profile::from_file("a", text).unwrap();
+        let base = Profile::named("cortex-a76").unwrap();
         assert_eq!(own.l1d, Level { size: 32 << 10, ways: 8, replacement: Replacement::Fifo, ..base.l1d });
         assert_eq!((own.l2, own.l3(), &*own.name), (base.l2, None, "custom-cortex-a76"));
     }

@@ -1,52 +1,23 @@
 //! Each figure of a [`Profile`] by its key, with the values that the model can take.
 //!
-//! A core file and the plugin's arguments both go through [`Profile::set`] and [`Profile::check`],
-//! so the model never sees a figure that these have not passed.
+//! A core file goes through [`Profile::set`] and [`Profile::check`], so the model never sees a figure
+//! that these have not passed.
 
-use super::{Cost, Fills, Inclusion, InstructionSet, Order, Profile, Replacement};
+use super::{Cost, Profile};
 use crate::{
     core::{MAX_HISTORY, MAX_L1_TLB, MAX_TABLES},
     memory::{LINE, MAX_STREAMS, MAX_WAYS},
 };
-use baremeter_pmu::driver::Version;
 use baremeter_protocol::{
     bad,
     geometry::Cache,
     input::{BadInput, Size, number, size},
 };
-use std::ops::RangeInclusive;
+use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
+use strum::VariantNames;
 
 const MAX_CACHE: u64 = 16 << 20;
 const MAX_NAME: usize = 32;
-
-/// A value that is one of a few words.
-pub trait Word: Copy + PartialEq + 'static {
-    const WORDS: &[(&str, Self)];
-
-    fn word(self) -> &'static str {
-        Self::WORDS.iter().find(|known| known.1 == self).map_or("", |known| known.0)
-    }
-}
-
-impl Word for Replacement {
-    const WORDS: &[(&str, Self)] =
-        &[("lru", Self::Lru), ("plru", Self::PseudoLru), ("fifo", Self::Fifo), ("random", Self::Random)];
-}
-
-impl Word for Inclusion {
-    const WORDS: &[(&str, Self)] = &[("inclusive", Self::Inclusive), ("victim", Self::Victim)];
-}
-
-impl Word for InstructionSet {
-    const WORDS: &[(&str, Self)] = &[
-        ("cortex-a53", Self::CortexA53),
-        ("cortex-a72", Self::CortexA72),
-        ("cortex-a76", Self::CortexA76),
-        ("neoverse-n1", Self::NeoverseN1),
-        ("sve128", Self::Sve128),
-        ("sve256", Self::Sve256),
-    ];
-}
 
 /// How one kind of figure is read from text, and written again.
 trait Kind<T> {
@@ -67,15 +38,16 @@ impl Kind<u64> for RangeInclusive<u64> {
     }
 }
 
-impl<T: Copy + PartialEq> Kind<T> for &[(&str, T)] {
+/// One of the variants of an enum, by its word.
+struct Word;
+
+impl<T: FromStr + Display + VariantNames> Kind<T> for Word {
     fn read(self, text: &str) -> Result<T, BadInput> {
-        let words = || self.iter().map(|known| known.0).collect::<Vec<_>>().join(", ");
-        let found = self.iter().find(|known| known.0.eq_ignore_ascii_case(text));
-        found.map(|known| known.1).ok_or_else(|| bad!("expected one of {}, not {text}", words()))
+        text.parse().map_err(|_| bad!("expected one of {}, not {text}", T::VARIANTS.join(", ")))
     }
 
     fn show(self, value: &T) -> String {
-        self.iter().find(|known| known.1 == *value).map_or("", |known| known.0).into()
+        value.to_string()
     }
 }
 
@@ -109,17 +81,17 @@ impl Kind<Cost> for Cycles {
 /// It goes into logs and into command lines as it is.
 fn name(text: &str) -> Result<String, BadInput> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c));
-    match is_plain && (1..=MAX_NAME).contains(&text.len()) {
-        true => Ok(text.into()),
-        false => Err(bad!("expected up to {MAX_NAME} letters, digits, `-`, `_`, `.` and `+`, not {text:?}")),
+    if is_plain && (1..=MAX_NAME).contains(&text.len()) {
+        Ok(text.into())
+    } else {
+        Err(bad!("expected up to {MAX_NAME} letters, digits, `-`, `_`, `.` and `+`, not {text:?}"))
     }
 }
 
-const PMU_VERSIONS: &[(&str, u8)] =
-    &[("v3", Version::V3.0), ("v3p1", Version::V3P1.0), ("v3p4", Version::V3P4.0), ("v3p5", Version::V3P5.0)];
-const FILLS: &[(&str, Fills)] = &[("l1", Fills::L1), ("l2", Fills::L2), ("none", Fills::Nothing)];
-const ORDERS: &[(&str, Order)] = &[("in", Order::In), ("out", Order::Out)];
-const TRUTHS: &[(&str, bool)] = &[("true", true), ("false", false)];
+fn truth(text: &str) -> Result<bool, BadInput> {
+    text.to_lowercase().parse().map_err(|_| bad!("expected one of true, false, not {text}"))
+}
+
 const PIPES: RangeInclusive<u64> = 1..=16;
 const WAYS: RangeInclusive<u64> = 1..=MAX_WAYS as u64;
 const CYCLES: RangeInclusive<u64> = 1..=10_000;
@@ -150,25 +122,25 @@ macro_rules! keys {
 keys! {
     "name" name: Read(name),
     "midr" midr: Read(number),
-    "pmu" pmu: PMU_VERSIONS,
-    "instructions" instructions: InstructionSet::WORDS,
+    "pmu" pmu: Word,
+    "instructions" instructions: Word,
     "l1i.size" l1i.size: Read(size),
     "l1i.ways" l1i.ways: WAYS,
-    "l1i.replacement" l1i.replacement: Replacement::WORDS,
+    "l1i.replacement" l1i.replacement: Word,
     "l1d.size" l1d.size: Read(size),
     "l1d.ways" l1d.ways: WAYS,
-    "l1d.replacement" l1d.replacement: Replacement::WORDS,
+    "l1d.replacement" l1d.replacement: Word,
     "l1d.latency" l1d.latency: CYCLES,
     "l1d.streaming_lines" streaming_lines: 1..=1 << 20,
     "l2.size" l2.size: Read(size),
     "l2.ways" l2.ways: WAYS,
-    "l2.replacement" l2.replacement: Replacement::WORDS,
+    "l2.replacement" l2.replacement: Word,
     "l2.latency" l2.latency: CYCLES,
-    "l2.inclusion" inclusion: Inclusion::WORDS,
-    "l2.shared" has_shared_l2: TRUTHS,
+    "l2.inclusion" inclusion: Word,
+    "l2.shared" has_shared_l2: Read(truth),
     "l3.size" l3.size: Read(size),
     "l3.ways" l3.ways: WAYS,
-    "l3.replacement" l3.replacement: Replacement::WORDS,
+    "l3.replacement" l3.replacement: Word,
     "l3.latency" l3.latency: CYCLES,
     "memory.latency" memory_latency: CYCLES,
     "coherence.latency" coherence.latency: CYCLES,
@@ -178,20 +150,20 @@ keys! {
     "l2_tlb.entries" l2_tlb.entries: 1..=1 << 14,
     "l2_tlb.ways" l2_tlb.ways: WAYS,
     "l2_tlb.latency" l2_tlb.latency: CYCLES,
-    "prefetcher.loads" prefetcher.loads: FILLS,
-    "prefetcher.stores" prefetcher.stores: FILLS,
+    "prefetcher.loads" prefetcher.loads: Word,
+    "prefetcher.stores" prefetcher.stores: Word,
     "prefetcher.training" prefetcher.training: 2..=16,
     "prefetcher.stride" prefetcher.stride: 1..=32,
     "prefetcher.distance" prefetcher.distance: 1..=63,
     "prefetcher.streams" prefetcher.streams: 1..=MAX_STREAMS as u64,
-    "prefetcher.counted" prefetcher.is_counted: TRUTHS,
+    "prefetcher.counted" prefetcher.is_counted: Read(truth),
     "predictor.history" predictor.history: 1..=MAX_HISTORY as u64,
     "predictor.tables" predictor.tables: 1..=MAX_TABLES as u64,
     "predictor.entries" predictor.entries: 1..=1 << 16,
     "predictor.returns" predictor.returns: 1..=256,
-    "timing.order" timing.order: ORDERS,
+    "timing.order" timing.order: Word,
     "timing.width" timing.width: PIPES,
-    "timing.window" timing.window: 1..=1024,
+    "timing.window" timing.reorder_buffer: 1..=1024,
     "timing.mispredict" timing.mispredict: 1..=100,
     "timing.misses" timing.misses: 1..=256,
     "timing.requests" timing.requests: 1..=256,
@@ -274,7 +246,8 @@ impl Profile {
                 return Err((keys(&[near, far], &["latency"]), why));
             }
         }
-        let (entries, ways) = (self.l2_tlb.entries, self.l2_tlb.ways);
+        let entries = self.l2_tlb.entries;
+        let ways = self.l2_tlb.ways;
         if !entries.is_multiple_of(ways) || !entries.checked_div(ways).is_some_and(u64::is_power_of_two) {
             let why = bad!("l2_tlb: {entries} entries in {ways} ways are not a power of two of sets");
             return Err((keys(&["l2_tlb"], &["entries", "ways"]), why));

@@ -8,13 +8,19 @@ use baremeter_pmu::{cpu::Midr, driver::Version};
 use baremeter_protocol::geometry::Cache;
 #[cfg(feature = "files")]
 pub use file::built_in_names;
-pub use keys::{Word, cache_shape};
+pub use keys::cache_shape;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Replacement {
     #[default]
     Lru,
     /// A binary tree of bits; LRU where the ways are not a power of two.
+    #[strum(serialize = "plru")]
     PseudoLru,
     /// The line that came first goes first, however it has been used since.
     Fifo,
@@ -22,7 +28,10 @@ pub enum Replacement {
     Random,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Inclusion {
     /// L2 holds every line of L1D.
     #[default]
@@ -32,21 +41,41 @@ pub enum Inclusion {
 }
 
 /// Which instructions a core has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum InstructionSet {
     /// Just those of one core.
     #[default]
+    #[strum(serialize = "cortex-a53")]
     CortexA53,
+    #[strum(serialize = "cortex-a72")]
     CortexA72,
+    #[strum(serialize = "cortex-a76")]
     CortexA76,
+    #[strum(serialize = "neoverse-n1")]
     NeoverseN1,
     /// SVE with vectors of that many bits, and everything else but SME.
     Sve128,
     Sve256,
 }
 
+/// The version of the PMU architecture.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum PmuVersion {
+    #[default]
+    V3,
+    V3p1,
+    V3p4,
+    V3p5,
+}
+
 /// One cache.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Level {
     /// 0 for an L3 that the core does not have.
     pub size: u64,
@@ -62,7 +91,7 @@ impl Level {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tlb {
     pub entries: u64,
     /// These two are for the L2 TLB. The L1 TLBs are fully associative, and cost no time.
@@ -71,7 +100,7 @@ pub struct Tlb {
 }
 
 /// What it takes to pass a line between two cores, in cycles.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Coherence {
     pub latency: u64,
     /// How long a core has a line to itself, once it has arrived.
@@ -79,15 +108,19 @@ pub struct Coherence {
 }
 
 /// Which cache a prefetcher fills.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Fills {
     #[default]
+    #[strum(serialize = "none")]
     Nothing,
     L1,
     L2,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrefetcherDesign {
     pub loads: Fills,
     pub stores: Fills,
@@ -102,7 +135,7 @@ pub struct PrefetcherDesign {
     pub is_counted: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PredictorSize {
     /// In taken branches.
     pub history: u64,
@@ -113,19 +146,23 @@ pub struct PredictorSize {
 }
 
 /// The order in which a core starts its instructions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Order {
     #[default]
     In,
     Out,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timing {
     pub order: Order,
-    /// Instructions that enter in one cycle, and that may be in the core at once.
+    /// Instructions that enter in one cycle.
     pub width: u64,
-    pub window: u64,
+    /// Instructions that may be in the core at once.
+    pub reorder_buffer: u64,
     /// The cycles that a wrong prediction costs.
     pub mispredict: u64,
     /// How many may be under way at once: misses of L1D, and requests beyond L2.
@@ -134,7 +171,7 @@ pub struct Timing {
 }
 
 /// How many instructions of each kind can start in one cycle.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PipeCounts {
     pub integer: u64,
     pub multiply: u64,
@@ -144,7 +181,7 @@ pub struct PipeCounts {
     pub branch: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     pub latency: u64,
     /// Above 1, only one can start in so many cycles.
@@ -152,7 +189,7 @@ pub struct Cost {
 }
 
 /// By class of work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Costs {
     pub integer: Cost,
     pub shifted: Cost,
@@ -174,13 +211,13 @@ pub struct Costs {
 }
 
 /// The default is no core at all, which only a file can fill in.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
     /// For a core from the user's file, a checksum of what that says.
     pub checksum: Option<u32>,
     pub midr: u32,
-    pub pmu: u8,
+    pub pmu: PmuVersion,
     pub instructions: InstructionSet,
     pub l1i: Level,
     pub l1d: Level,
@@ -209,7 +246,12 @@ impl Profile {
     }
 
     pub fn pmu(&self) -> Version {
-        Version(self.pmu)
+        match self.pmu {
+            PmuVersion::V3 => Version::V3,
+            PmuVersion::V3p1 => Version::V3P1,
+            PmuVersion::V3p4 => Version::V3P4,
+            PmuVersion::V3p5 => Version::V3P5,
+        }
     }
 
     pub fn l3(&self) -> Option<Level> {

@@ -47,9 +47,10 @@ impl Trace<'_> {
         size: u64,
     ) -> Option<u64> {
         self.core.ledger.blame(access.pc());
-        let physical = match self.core.is_detailed {
-            true => self.core.access_in_detail::<IS_STORE>(access.pc(), address, size),
-            false => self.core.access::<IS_STORE>(address, size),
+        let physical = if self.core.models_pipeline {
+            self.core.access_with_timing::<IS_STORE>(access.pc(), address, size)
+        } else {
+            self.core.access::<IS_STORE>(address, size)
         };
         self.look_for_overflow();
         physical
@@ -75,7 +76,8 @@ impl Trace<'_> {
         if access.is_store_exclusive() && self.reservation.is_lost {
             return;
         }
-        let (mut at, end) = (address, address.saturating_add(size));
+        let mut at = address;
+        let end = address.saturating_add(size);
         while at < end {
             let length = (end - at).min(LINE - at % LINE);
             self.piece(access, at, length);
@@ -84,7 +86,8 @@ impl Trace<'_> {
     }
 
     fn piece(&mut self, access: Access, address: u64, size: u64) {
-        let (direction, offset) = (access.direction(), address % LINE);
+        let direction = access.direction();
+        let offset = address % LINE;
         if let Some(&(_, physical)) = self.touched.iter().find(|(line, _)| *line == address - offset) {
             self.core.widen_last_access(access.pc(), address, size);
             if let Some(line) = physical.filter(|_| direction == Direction::Store) {
@@ -99,7 +102,9 @@ impl Trace<'_> {
         if direction != Direction::Store {
             physical = self.access_one_line::<false>(access, address, size);
             if access.is_exclusive() && self.machine.config.cores > 1 {
-                physical.into_iter().for_each(|physical| self.core.claim_for_last_load(physical));
+                if let Some(physical) = physical {
+                    self.core.upgrade_for_last_load(physical);
+                }
                 self.reservation = Reservation::new(self.machine.shared.ram, physical, size);
             }
         }

@@ -20,7 +20,8 @@ impl Trace<'_> {
         }
         let next = label.map(|label| Sample { label, paused: Some(Box::default()) });
         let Some(Sample { label, paused }) = std::mem::replace(&mut self.sample, next) else { return };
-        let (places, events) = (self.core.exchange_places(None).or(paused), self.core.pmu.enabled_events());
+        let places = self.core.exchange_places(None).or(paused);
+        let events = self.core.pmu.enabled_events();
         let sites =
             places.map(|places| places.sites(&events, &self.machine.config.profile)).unwrap_or_default();
         self.machine.emulator.keep(Attribution { core: self.core.number, label: Some(label), events, sites });
@@ -39,9 +40,10 @@ impl Trace<'_> {
     pub fn end(&mut self) {
         let Attribute::Everything(events) = &self.machine.config.attribute else { return };
         self.retire_up_to(self.segment.end, None);
-        self.core.take_tally();
+        self.core.take_raw_counts();
         let places = self.core.exchange_places(None).unwrap_or_default();
-        let (events, sites) = (events.clone(), places.sites(events, &self.machine.config.profile));
+        let sites = places.sites(events, &self.machine.config.profile);
+        let events = events.clone();
         self.machine.emulator.keep(Attribution { core: self.core.number, label: None, events, sites });
     }
 }

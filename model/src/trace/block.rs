@@ -1,7 +1,12 @@
 //! Reads each block of instructions once, when QEMU translates it, so that running it costs little.
 
 use super::instruction::{Direction, Hidden, MemoryUse, memory_use};
-use crate::{config::Config, core::Code, isa::Operation, memory::LINE};
+use crate::{
+    config::{Config, Guest},
+    core::Code,
+    isa::Operation,
+    memory::LINE,
+};
 use baremeter_protocol::caveat::Caveats;
 use std::{
     hash::{Hash, Hasher},
@@ -193,7 +198,7 @@ impl Access {
 
     /// Whether it needs [`super::Trace::before_access`] on this machine.
     pub fn needs_look_before(self, config: &Config) -> bool {
-        config.cores > 1 && (config.strict || self.is_store_exclusive())
+        config.cores > 1 && (config.guest == Guest::Harness || self.is_store_exclusive())
     }
 
     /// It is the only instruction of its block.

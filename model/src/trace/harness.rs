@@ -1,16 +1,73 @@
-//! Answers the hypercalls of our own firmware, by turning each into plain requests of the core.
+//! All that the model knows of our own firmware. This file turns its hypercalls and its habits into plain
+//! requests of the core, which knows nothing of either.
 //!
 //! The shortcuts spare that firmware its slow loops, and most of the cost of a rehearsal. Any other guest is
 //! refused them, so the loops that silicon runs are tested under `emulate`.
 
 use super::Trace;
+use crate::{
+    config::Guest,
+    core::{Bypass, PmuRegister, invalidates_all_code},
+};
 use baremeter_kernels::layout::PAGE;
-use baremeter_protocol::hypercall::{DONE, Hypercall, REFUSED};
+use baremeter_protocol::{
+    fault::SystemAccess,
+    hypercall::{DONE, Hypercall, REFUSED},
+};
 
 /// More than the firmware ever prints in one piece.
 const MOST_PRINTED: u64 = 1 << 16;
 
+/// Where the firmware is in its work, on one core.
+#[derive(Default)]
+pub struct HarnessState {
+    /// It runs a kernel only to learn which pages that uses.
+    is_rehearsing: bool,
+    /// It has emptied L1I, as it does before each sample's warm-up, and has not written PMCR_EL0 since.
+    is_warming_up: bool,
+    /// It has disabled every counter, as it does on a core that waits for work.
+    is_idle: bool,
+}
+
 impl Trace<'_> {
+    fn is_harness(&self) -> bool {
+        self.machine.config.guest == Guest::Harness
+    }
+
+    pub(super) fn choose_bypass(&mut self) {
+        if !self.is_harness() {
+            return;
+        }
+        let HarnessState { is_rehearsing, is_warming_up, is_idle } = self.harness;
+        // The predictor is emptied before each warm-up, so what it would learn outside a sample is lost anyway.
+        let is_in_sample = is_warming_up || self.core.pmu.is_running();
+        self.core.set_bypass(Bypass {
+            data_caches: is_rehearsing,
+            pipeline: is_rehearsing || !is_in_sample,
+            // An idle core wakes whenever the host lets it, and its polling must not sway a measured core's counts.
+            l3: is_idle && self.machine.config.cores > 1,
+        });
+    }
+
+    pub(super) fn before_system_instruction(&mut self, access: SystemAccess) {
+        match self.core.pmu.decode(access.encoding) {
+            Some(PmuRegister::Control) => {}
+            // A kernel that looks at the counters may be waiting for one of them to move.
+            Some(_) => self.harness.is_rehearsing = false,
+            None => self.harness.is_warming_up |= invalidates_all_code(access.encoding) && !self.is_in_step(),
+        }
+        self.choose_bypass();
+    }
+
+    pub(super) fn after_system_instruction(&mut self, access: SystemAccess) {
+        let Some(written) = self.core.pmu.decode(access.encoding).filter(|_| !access.is_read) else { return };
+        if matches!(written, PmuRegister::Control) {
+            self.harness.is_warming_up = false;
+        }
+        self.harness.is_idle = !self.core.pmu.has_enabled_counter();
+        self.choose_bypass();
+    }
+
     /// Returns the value for `x0`, or `None` if the guest is to make the call again.
     pub(super) fn answer(&mut self, call: Hypercall) -> Option<u64> {
         let config = &self.machine.config;
@@ -20,11 +77,12 @@ impl Trace<'_> {
             Hypercall::BeginGroup => return Some(self.begin_group()),
             Hypercall::Barrier { rank, ranks, pace } => return self.wait_at_barrier(rank, ranks, pace),
             Hypercall::AbortGroup => return Some(self.abort_group()),
-            Hypercall::CleanSpan(span) if config.strict => self.core.clean_span(span),
-            Hypercall::EmptyCaches if config.strict => self.core.empty_caches(),
+            Hypercall::CleanSpan(span) if self.is_harness() => self.core.clean_span(span),
+            Hypercall::EmptyCaches if self.is_harness() => self.core.empty_caches(),
             // With more cores, the others could see which lines this one has taken.
-            Hypercall::Rehearse(begins) if config.strict && config.cores == 1 => {
-                self.core.set_rehearsing(begins)
+            Hypercall::Rehearse(begins) if self.is_harness() && config.cores == 1 => {
+                self.harness.is_rehearsing = begins;
+                self.choose_bypass();
             }
             Hypercall::Print { address, length }
                 if config.console_socket.is_some() && length <= MOST_PRINTED =>
@@ -42,7 +100,7 @@ impl Trace<'_> {
         Some(DONE)
     }
 
-    /// `None` unless all of them are mapped to RAM.
+    /// `None` unless all of the bytes are mapped to RAM.
     fn guest_bytes(&self, start: u64, count: u64) -> Option<Vec<u8>> {
         let mut frame = 0;
         let byte = |address: u64| {

@@ -77,10 +77,14 @@ pub fn memory_use(op: u32, has_api_2: bool) -> MemoryUse {
 
 fn load_or_store(op: u32) -> MemoryUse {
     use Direction::*;
-    let (is, bit) = (|mask: u32, value: u32| op & mask == value, |n: u32| op >> n & 1 == 1);
+    let is = |mask: u32, value: u32| op & mask == value;
+    let bit = |n: u32| op >> n & 1 == 1;
     // The manual's names for the fields.
-    let (size, is_vector, opc) = (op >> 30, bit(26), op >> 22 & 3);
-    let (by_l, by_opc) = (if bit(22) { Load } else { Store }, if opc == 0 { Store } else { Load });
+    let size = op >> 30;
+    let is_vector = bit(26);
+    let opc = op >> 22 & 3;
+    let by_l = if bit(22) { Load } else { Store };
+    let by_opc = if opc == 0 { Store } else { Load };
     match op {
         // Structures, and pairs.
         _ if is(0xbe00_0000, 0x0c00_0000) || is(0x3800_0000, 0x2800_0000) => pieces(by_l),
@@ -182,7 +186,8 @@ mod tests {
     /// The bytes that a plain load or store moves, by its name and its register.
     fn size_by_text(text: &str) -> u8 {
         let mut words = text.split_whitespace();
-        let (name, register) = (words.next().unwrap(), words.next().unwrap());
+        let name = words.next().unwrap();
+        let register = words.next().unwrap();
         let by_letter = |letter| "bhsd".find(letter).map(|log| 1 << log);
         let by_name =
             name.chars().last().and_then(|last| if last == 'w' { Some(4) } else { by_letter(last) });
@@ -195,11 +200,13 @@ mod tests {
 
     #[test]
     fn every_load_and_store_encoding_agrees_with_a_disassembler() {
-        let (mut checked, mut wrong) = (0, BTreeMap::new());
+        let mut checked = 0;
+        let mut wrong = BTreeMap::new();
         // The low ten bits name registers, of which only "the last" and "a high one" ever matter.
         for op in (0..1 << 22).flat_map(|high: u32| [0x022, 0x032, 0x3ff].map(|low| high << 10 | low)) {
             let Some(decoded) = disarm64::decoder::decode(op) else { continue };
-            let (name, ours) = (decoded.definition().mnemonic, memory_use(op, true));
+            let name = decoded.definition().mnemonic;
+            let ours = memory_use(op, true);
             let is_sme = op & 0x9e00_0000 == 0x8000_0000;
             let accesses =
                 ["ld", "st", "prf"].iter().any(|prefix| name.starts_with(prefix)) && name != "stmopa";

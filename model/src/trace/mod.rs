@@ -1,4 +1,4 @@
-//! Turns QEMU's callbacks into facts. Everything that the model infers about QEMU is in this layer.
+//! Turns QEMU's callbacks into what really happened. Everything that the model infers about QEMU is in this layer.
 //!
 //! QEMU says when a [`Segment`] of instructions starts, and when an access has completed. It does not
 //! say that an instruction faulted, that an exception was taken, or at which level code runs. So a
@@ -24,7 +24,7 @@ use crate::{
     attribution::Attribution,
     config::Config,
     core::{CoreModel, Exit, PendingInvalidations, Retired, Transfers},
-    isa::Fact,
+    isa::InstructionEvent,
     memory::{LINE, Ram, SharedSide},
 };
 use attributing::Sample;
@@ -34,6 +34,7 @@ use baremeter_protocol::{caveat::Caveats, plan::El};
 use block::VECTOR_SIZE;
 pub use block::{Access, Ending, Hooks, Segment, Signal, decode_block, signal};
 pub use finding::Finding;
+use harness::HarnessState;
 pub use instruction::{Direction, Hidden};
 use overflow::Overflow;
 use reservation::Reservation;
@@ -56,9 +57,9 @@ pub trait Emulator: Sync {
     fn report(&self, finding: Finding);
     /// Sets the level of a core's overflow interrupt, before that core's next block.
     fn set_interrupt(&self, core: usize, level: bool);
-    /// Passes it on to the host.
+    /// Passes an attribution on to the host.
     fn keep(&self, attribution: Attribution);
-    /// Sends them to where the guest's UART leads.
+    /// Sends bytes to where the guest's UART leads.
     fn print(&self, bytes: &[u8]);
 }
 
@@ -84,8 +85,14 @@ pub struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     pub fn new(config: Config, ram: &'a dyn Ram, emulator: &'a dyn Emulator) -> Self {
-        let (pending, turns, transfers) = Default::default();
-        Self { shared: SharedSide::new(&config, ram), config, pending, turns, transfers, emulator }
+        Self {
+            shared: SharedSide::new(&config, ram),
+            config,
+            pending: Default::default(),
+            turns: Turns::default(),
+            transfers: Transfers::default(),
+            emulator,
+        }
     }
 }
 
@@ -96,7 +103,7 @@ pub struct Trace<'a> {
     /// The segment that is running, and what it adds up to if it runs to its end.
     segment: &'a Segment,
     whole: Retired,
-    /// How many of its instructions the core has already followed in detail.
+    /// How many of its instructions have already gone through the pipeline.
     followed: usize,
     /// Where execution goes on if it does not branch.
     next_pc: u64,
@@ -108,6 +115,7 @@ pub struct Trace<'a> {
     membership: Membership,
     overflow: Overflow,
     sample: Option<Sample<'a>>,
+    harness: HarnessState,
     /// VBAR_EL1; `None` from a write of it to the next trap or sure exception.
     vectors: Option<u64>,
     /// There has been an ERET since the core was last known to be at EL1.
@@ -121,7 +129,8 @@ pub struct Trace<'a> {
 impl<'a> Trace<'a> {
     /// A core fresh from reset.
     pub fn new(machine: &'a Machine<'a>, number: usize) -> Self {
-        Self {
+        let mut trace = Self {
+            harness: HarnessState::default(),
             machine,
             core: CoreModel::new(&machine.config, &machine.shared, &machine.pending, number),
             segment: &NOTHING,
@@ -139,7 +148,9 @@ impl<'a> Trace<'a> {
             undecided: None,
             caveats: Caveats::empty(),
             reported_caveats: Caveats::empty(),
-        }
+        };
+        trace.choose_bypass();
+        trace
     }
 
     /// The core starts on a segment, which shows how the last one ended.
@@ -147,14 +158,15 @@ impl<'a> Trace<'a> {
     pub fn enter(&mut self, segment: &'a Segment) {
         let is_busy = self.core.has_pending_invalidations() | self.core.is_watched;
         if std::ptr::eq(segment, self.segment) && segment.is_tight_loop && !is_busy {
-            self.core.ledger.add_to_tally(self.whole);
-            (self.whole.lines_entered, self.accessing) = (1, NOWHERE as u32);
+            self.core.ledger.add_retired(self.whole);
+            self.whole.lines_entered = 1;
+            self.accessing = NOWHERE as u32;
             return;
         }
         if self.may_be_unusual(segment) | is_busy {
             return self.enter_slowly(segment);
         }
-        self.core.ledger.add_to_tally(self.whole);
+        self.core.ledger.add_retired(self.whole);
         self.begin(segment);
     }
 
@@ -191,7 +203,9 @@ impl<'a> Trace<'a> {
         let enters_first_line = segment.start != self.next_pc || segment.start.is_multiple_of(LINE);
         let lines_entered = segment.later_lines + u64::from(enters_first_line);
         self.whole = Retired { instructions: segment.length(), lines_entered };
-        (self.segment, self.next_pc, self.accessing) = (segment, segment.end, NOWHERE as u32);
+        self.segment = segment;
+        self.next_pc = segment.end;
+        self.accessing = NOWHERE as u32;
         self.followed = 0;
         let first_line = (segment.start / LINE + u64::from(!enters_first_line)).wrapping_mul(LINE);
         self.core.fetch(first_line..segment.end);
@@ -201,15 +215,19 @@ impl<'a> Trace<'a> {
     #[inline(never)]
     fn leave_with_checks(&mut self, segment: &'a Segment) {
         self.core.obey_pending_invalidations();
-        let (pc, ending) = (segment.start, self.segment.ending);
-        let (base, vector) = (pc - pc % TABLE_SIZE, pc % TABLE_SIZE);
+        let pc = segment.start;
+        let ending = self.segment.ending;
+        let base = pc - pc % TABLE_SIZE;
+        let vector = pc % TABLE_SIZE;
         let is_exception = self.is_exception(pc);
         let stopped_early = is_exception == Some(true) && vector.is_multiple_of(GROUP_SIZE);
         let end = if stopped_early { self.faulting_instruction() } else { self.segment.end };
         let exception = (is_exception == Some(true)).then(|| self.cause_of_exception(vector));
         self.retire_up_to(end, exception.is_none().then_some(pc));
         self.core.ledger.blame(end as u32);
-        exception.into_iter().for_each(|cause| self.core.take_exception(cause));
+        if let Some(cause) = exception {
+            self.core.take_exception(cause);
+        }
         match (is_exception, ending) {
             (Some(true), _) => {
                 // An exception straight after an ERET comes from a level that has run nothing.
@@ -223,7 +241,7 @@ impl<'a> Trace<'a> {
             }
             (_, Ending::Eret) => {
                 match &mut self.undecided {
-                    Some(undecided) => undecided.executed_eret(self.core.take_tally()),
+                    Some(undecided) => undecided.executed_eret(self.core.take_raw_counts()),
                     None => self.core.count_at(El::Os),
                 }
                 self.may_be_at_el0 = true;
@@ -238,7 +256,7 @@ impl<'a> Trace<'a> {
             _ => {}
         }
         if is_exception.is_none() && vector >= FROM_EL0 && self.core.pmu.is_running() {
-            self.undecided.get_or_insert_default().may_have_left_el0(base, self.core.take_tally());
+            self.undecided.get_or_insert_default().may_have_left_el0(base, self.core.take_raw_counts());
         }
         self.note_what_is_left_out(segment);
     }
@@ -262,12 +280,12 @@ impl<'a> Trace<'a> {
     }
 
     /// Why the core has come to this vector, where that has an event.
-    fn cause_of_exception(&self, vector: u64) -> Option<Fact> {
+    fn cause_of_exception(&self, vector: u64) -> Option<InstructionEvent> {
         match vector % GROUP_SIZE / VECTOR_SIZE {
-            0 if self.unfinished_access().is_some() => Some(Fact::DataAbort),
-            0 => (self.segment.ending == Ending::Call).then_some(Fact::SupervisorCall),
-            1 => Some(Fact::Irq),
-            2 => Some(Fact::Fiq),
+            0 if self.unfinished_access().is_some() => Some(InstructionEvent::DataAbort),
+            0 => (self.segment.ending == Ending::Call).then_some(InstructionEvent::SupervisorCall),
+            1 => Some(InstructionEvent::Irq),
+            2 => Some(InstructionEvent::Fiq),
             _ => None,
         }
     }
@@ -275,12 +293,13 @@ impl<'a> Trace<'a> {
     /// The vectors are at `base`, and what has not been counted yet happened at `el`.
     fn learn_level(&mut self, base: Option<u64>, el: El) {
         if let Some(undecided) = self.undecided.take() {
-            for (tally, el) in undecided.decide(base, el == El::User).iter().zip([El::User, El::Os]) {
-                self.core.pmu.count(tally, el);
+            for (raw_counts, el) in undecided.decide(base, el == El::User).iter().zip([El::User, El::Os]) {
+                self.core.pmu.count(raw_counts, el);
             }
         }
         self.core.count_at(el);
-        (self.vectors, self.may_be_at_el0) = (base, el == El::User);
+        self.vectors = base;
+        self.may_be_at_el0 = el == El::User;
     }
 
     fn note_what_is_left_out(&mut self, segment: &Segment) {
@@ -333,13 +352,14 @@ impl<'a> Trace<'a> {
     /// led, if that is known.
     #[inline(always)]
     fn retire_up_to(&mut self, pc: u64, next: Option<u64>) {
-        let (&Segment { start, end, .. }, mut retired) = (self.segment, std::mem::take(&mut self.whole));
+        let Segment { start, end, .. } = *self.segment;
+        let mut retired = std::mem::take(&mut self.whole);
         if (start..end).contains(&pc) {
             retired.instructions = (pc - start) / 4;
             retired.lines_entered -= end.div_ceil(LINE) - pc.max(start + 4).div_ceil(LINE);
             self.next_pc = pc;
         }
-        if self.core.is_detailed {
+        if self.core.models_pipeline {
             let ending = self.segment.ending;
             let is_backward = matches!(ending, Ending::Branch(target) if target < end);
             self.follow(retired.instructions as usize, Exit { next, is_backward });
@@ -349,15 +369,17 @@ impl<'a> Trace<'a> {
             }
         }
         self.segment = &NOTHING;
-        self.core.ledger.add_to_tally(retired);
-        self.core.ledger.places.iter_mut().for_each(|places| places.retire(retired));
+        self.core.ledger.add_retired(retired);
+        if let Some(places) = &mut self.core.ledger.places {
+            places.retire(retired);
+        }
     }
 
-    /// Has the core follow the segment in detail, as far as this many instructions from its start.
+    /// Takes the segment through the pipeline, as far as this many instructions from its start.
     #[inline(always)]
     fn follow(&mut self, instructions: usize, exit: Exit) {
         let first = std::mem::replace(&mut self.followed, instructions).min(instructions);
         let operations = &self.segment.operations()[first..instructions];
-        self.core.retire_in_detail(operations, self.segment.start + 4 * first as u64, exit);
+        self.core.retire_through_pipeline(operations, self.segment.start + 4 * first as u64, exit);
     }
 }

@@ -24,8 +24,8 @@ impl Overflow {
     }
 
     pub fn took_exception(&mut self, from: El, has_overflowed: bool) {
-        (self.level, self.level_to_resume) =
-            (Some(El::Os), (self.is_raised_early && !has_overflowed).then_some(from));
+        self.level = Some(El::Os);
+        self.level_to_resume = (self.is_raised_early && !has_overflowed).then_some(from);
     }
 }
 
@@ -50,7 +50,8 @@ impl Trace<'_> {
         let is_raised = self.core.pmu.interrupt();
         self.overflow.is_raised_early &= !is_raised;
         self.raise_early(false);
-        (self.overflow.is_raised_by_monitor, self.overflow.level) = (is_raised, Some(el));
+        self.overflow.is_raised_by_monitor = is_raised;
+        self.overflow.level = Some(el);
         is_raised
     }
 }

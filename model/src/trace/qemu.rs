@@ -1,6 +1,6 @@
 //! What the host and the plugin need to know of QEMU, besides its callbacks.
 
-use crate::profile::{InstructionSet, Profile, Word};
+use crate::profile::{InstructionSet, Profile};
 
 /// The newest version of the plugin API that the plugin knows: that of QEMU 11.1.
 pub const NEWEST_API: i32 = 7;
@@ -21,6 +21,6 @@ pub fn executor(profile: &Profile) -> String {
     match profile.instructions {
         InstructionSet::Sve128 => with_sve(128),
         InstructionSet::Sve256 => with_sve(256),
-        of_one_core => of_one_core.word().into(),
+        of_one_core => of_one_core.to_string(),
     }
 }

@@ -1,9 +1,10 @@
-//! One core's part in a group that runs together: its meetings, and how long each of its turns lasts.
+//! One core's part in a group that runs together: its barriers, and how long each of its turns lasts.
 //!
 //! A turn can end only before an access or after a branch. Those places are the same wherever QEMU
 //! cuts its blocks, so the cores interleave alike on every version of it.
 
 use super::{Trace, turns::Release};
+use crate::config::Guest;
 use baremeter_protocol::{caveat::Caveats, hypercall::Pace};
 
 /// While no line passes between the cores, a turn may run ahead by one part in this many of that time,
@@ -14,9 +15,9 @@ const LONGEST_LEAD: u64 = 1 << 16;
 #[derive(Default)]
 pub struct Membership {
     rank: usize,
-    /// The meeting that it has come to, and not yet left.
-    meeting: Option<u64>,
-    /// While it takes turns: the time at which this one ends.
+    /// The number of the barrier that the core has come to, and not yet left.
+    barrier: Option<u64>,
+    /// While the core takes turns: the time at which its present turn ends.
     turn_ends: Option<u64>,
 }
 
@@ -29,7 +30,7 @@ impl Trace<'_> {
         self.membership.turn_ends = None;
         self.machine.turns.begin();
         // QEMU calls us before each access only for our own firmware, and turns cannot be taken without that.
-        if !self.machine.config.strict {
+        if self.machine.config.guest != Guest::Harness {
             self.machine.turns.give_up();
         }
         self.go_on(Release::Free)
@@ -37,7 +38,7 @@ impl Trace<'_> {
 
     pub(super) fn abort_group(&mut self) -> u64 {
         self.membership.turn_ends = None;
-        self.machine.turns.call_off();
+        self.machine.turns.abort();
         self.go_on(Release::Free)
     }
 
@@ -51,14 +52,14 @@ impl Trace<'_> {
         }
         let arrive = || machine.turns.arrive(rank.into(), ranks.into(), pace, || machine.transfers.forget());
         let release =
-            machine.turns.leave(rank.into(), *self.membership.meeting.get_or_insert_with(arrive))?;
+            machine.turns.leave(rank.into(), *self.membership.barrier.get_or_insert_with(arrive))?;
         Some(self.go_on(if pace == Pace::InStep { release } else { Release::Free }))
     }
 
     /// Returns 1 if the group has been aborted, and otherwise 0.
     fn go_on(&mut self, release: Release) -> u64 {
         let turns = &self.machine.turns;
-        self.membership.meeting = None;
+        self.membership.barrier = None;
         if turns.has_given_up() {
             self.caveats |= Caveats::OUT_OF_STEP;
         }
@@ -66,7 +67,7 @@ impl Trace<'_> {
             self.core.start_in_step(&self.machine.transfers);
         }
         self.begin_turn(release);
-        turns.is_called_off().into()
+        turns.is_aborted().into()
     }
 
     fn begin_turn(&mut self, release: Release) {
@@ -88,8 +89,8 @@ impl Trace<'_> {
     pub(super) fn wait_for_turn(&mut self) {
         let Some(planned_end) = self.membership.turn_ends else { return };
         let hold = self.machine.config.profile.coherence.hold;
-        let (clock, end) =
-            (self.core.clock(), self.core.first_transfer().map_or(planned_end, |arrival| arrival + hold));
+        let clock = self.core.clock();
+        let end = self.core.first_transfer().map_or(planned_end, |arrival| arrival + hold);
         if clock > end {
             self.begin_turn(self.machine.turns.pass(self.membership.rank, clock));
         }

@@ -25,16 +25,25 @@ impl Trace<'_> {
         self.retire_up_to(mailbox.pc, None);
         self.core.ledger.blame(mailbox.pc as u32);
         self.learn_level(Some(mailbox.vbar), el);
-        let outcome = match mailbox.question {
+        let answer = match mailbox.question {
             // The overflow came before this instruction, so its interrupt should too.
             _ if self.core.pmu.interrupt() && !mailbox.interrupt => Ok(Action::Retry),
             Question::Fault => Err(mailbox.esr),
-            _ => self.execute(mailbox, el).inspect(|_| self.next_pc = mailbox.pc.wrapping_add(4)),
+            _ => {
+                let answer = self.execute(mailbox, el);
+                if answer.is_ok() {
+                    self.next_pc = mailbox.pc.wrapping_add(4);
+                }
+                answer
+            }
         };
-        mailbox.action = outcome.unwrap_or_else(|esr| {
-            mailbox.esr = esr;
-            Action::Raise
-        });
+        match answer {
+            Ok(action) => mailbox.action = action,
+            Err(esr) => {
+                mailbox.action = Action::Raise;
+                mailbox.esr = esr;
+            }
+        }
         mailbox.interrupt = self.leave_interrupt_to_monitor(el);
         self.attribute_while_counting();
     }
@@ -47,7 +56,9 @@ impl Trace<'_> {
                     self.wake_other_cores();
                 }
                 let refused = |why| if why == Refusal::Denied { mailbox.esr } else { UNDEFINED };
+                self.before_system_instruction(access);
                 mailbox.value = self.core.execute(access, mailbox.value, el).map_err(refused)?;
+                self.after_system_instruction(access);
                 return Ok(if access.is_read { Action::Return } else { Action::Perform });
             }
             (None, class::HVC) if let Some(call) = hypercall_in(mailbox) => {

@@ -19,7 +19,7 @@ use std::{
 const EVERYONE: usize = MAX_RANKS;
 const NOBODY: usize = MAX_RANKS + 1;
 
-/// A core at a meeting goes back to the guest this often, where an interrupt or QEMU itself may need it.
+/// A core at a barrier goes back to the guest this often, where an interrupt or QEMU itself may need it.
 const NAP: Duration = Duration::from_millis(20);
 /// A core that waits for its turn cannot do that. After so many naps in which the turn has not moved, its
 /// holder must be asleep or waiting for QEMU, and the cores give up taking turns.
@@ -30,13 +30,13 @@ const SPINS: u32 = 500;
 #[derive(Default)]
 struct State {
     threads: [Option<Thread>; MAX_RANKS],
-    /// Of the cores that are between two meetings.
+    /// The clock of each core that is between two barriers.
     clocks: [Option<u64>; MAX_RANKS],
     arrived: usize,
-    meetings_held: u64,
+    barriers_passed: u64,
     turns_taken: u64,
     has_given_up: bool,
-    is_called_off: bool,
+    is_aborted: bool,
     may_spin: bool,
 }
 
@@ -52,7 +52,7 @@ impl State {
 
 /// How a wait has ended.
 pub enum Release {
-    /// It is this core's turn. The next core's clock is at this, unless all others are at a meeting.
+    /// It is this core's turn. The next core's clock is at this, unless all others are at a barrier.
     Turn { next_clock: Option<u64> },
     /// All run as they like.
     Free,
@@ -82,10 +82,16 @@ impl Turns {
         self.holder.store(holder, Ordering::Release);
         match state.threads.get(holder).cloned() {
             Some(thread) => {
-                drop(state); // Or it would wake only to wait for the lock.
-                thread.iter().for_each(Thread::unpark);
+                drop(state); // Or the thread would wake only to wait for the lock.
+                if let Some(thread) = thread {
+                    thread.unpark();
+                }
             }
-            None => state.threads.iter().flatten().for_each(Thread::unpark),
+            None => {
+                for thread in state.threads.iter().flatten() {
+                    thread.unpark();
+                }
+            }
         }
     }
 
@@ -103,7 +109,7 @@ impl Turns {
         self.give_turn(state, EVERYONE);
     }
 
-    /// The cores still meet, but never take turns again.
+    /// Ends the taking of turns for good. The cores still wait for each other at barriers.
     pub fn give_up(&self) {
         let mut state = self.state();
         state.has_given_up = true;
@@ -114,40 +120,43 @@ impl Turns {
         self.state().has_given_up
     }
 
-    /// Nor do they meet.
-    pub fn call_off(&self) {
-        self.state().is_called_off = true;
+    /// Aborts the group: releases every core that waits at a barrier.
+    pub fn abort(&self) {
+        self.state().is_aborted = true;
         self.give_up();
     }
 
-    pub fn is_called_off(&self) -> bool {
-        self.state().is_called_off
+    pub fn is_aborted(&self) -> bool {
+        self.state().is_aborted
     }
 
-    /// A core comes to a meeting, whose number this returns. The last to come calls `on_start`.
+    /// A core comes to a barrier, whose number this returns. The last to come calls `on_start`.
     pub fn arrive(&self, rank: usize, ranks: usize, pace: Pace, on_start: impl FnOnce()) -> u64 {
         let mut state = self.state();
-        let meeting = state.meetings_held;
-        (state.threads[rank], state.clocks[rank]) = (Some(thread::current()), None);
+        let barrier = state.barriers_passed;
+        state.threads[rank] = Some(thread::current());
+        state.clocks[rank] = None;
         state.arrived += 1;
         if state.arrived >= ranks {
             on_start();
             state.clocks[..ranks].fill(Some(0));
-            (state.arrived, state.meetings_held, state.may_spin) = (0, meeting + 1, ranks <= self.host_cpus);
+            state.arrived = 0;
+            state.barriers_passed = barrier + 1;
+            state.may_spin = ranks <= self.host_cpus;
             let first = if pace == Pace::Free || state.has_given_up { EVERYONE } else { 0 };
             self.give_turn(state, first);
         } else if self.holder.load(Ordering::Relaxed) == rank {
             let next = state.earliest(rank).map_or(NOBODY, |next| next.1);
             self.give_turn(state, next);
         }
-        meeting
+        barrier
     }
 
-    /// Waits a little for the core to be let out of that meeting.
-    pub fn leave(&self, rank: usize, meeting: u64) -> Option<Release> {
+    /// Waits a little for the core to be let out of that barrier.
+    pub fn leave(&self, rank: usize, barrier: u64) -> Option<Release> {
         let look = || {
             let state = self.state();
-            (state.meetings_held > meeting || state.is_called_off).then(|| self.release(&state, rank))?
+            (state.barriers_passed > barrier || state.is_aborted).then(|| self.release(&state, rank))?
         };
         look().or_else(|| {
             thread::park_timeout(NAP);
@@ -169,7 +178,8 @@ impl Turns {
         while !is_released() && spins.next().is_some() {
             hint::spin_loop();
         }
-        let (mut turns_seen, mut naps) = (0, 0);
+        let mut turns_seen = 0;
+        let mut naps = 0;
         while !is_released() {
             thread::park_timeout(NAP);
             if !is_released() {

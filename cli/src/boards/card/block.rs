@@ -133,8 +133,8 @@ mod tests {
     fn any_file_comes_back_byte_for_byte() {
         let files = prop::collection::vec(prop::sample::select(&b"a=\r\n\n #\xff"[..]), 0..12);
         let check = |(config, line_end): (Vec<u8>, &'static str)| {
-            let (path, block) =
-                (Path::new("a.txt"), Block { ours: "x\n\ny\n".into(), carried: vec![], line_end });
+            let path = Path::new("a.txt");
+            let block = Block { ours: "x\n\ny\n".into(), carried: vec![], line_end };
             let flashed = block.after(&config, path, Made { file: false, folders: 0 });
             let parts = Parts::of(&flashed, path, "").unwrap().unwrap();
             prop_assert_eq!(parts.joined(&parts.added.concat()), config);

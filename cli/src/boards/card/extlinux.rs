@@ -94,7 +94,7 @@ impl Menu {
                     self.read(base, &file, &Folder(file.clone()).text("")?)?;
                 }
                 (_, Some((_, tree))) if NAME_A_TREE.contains(&&*keyword) => {
-                    *tree = Some((keyword, value.into()))
+                    *tree = Some((keyword, value.into()));
                 }
                 (_, Some((_, tree @ None))) if NAME_A_FOLDER_OF_TREES.contains(&&*keyword) => {
                     *tree = Some((keyword, value.into()));

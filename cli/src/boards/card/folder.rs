@@ -114,7 +114,12 @@ pub fn write_all(contents: &[(PathBuf, Vec<u8>)]) -> Result<(), BadInput> {
         let staged =
             contents.iter().map(|(path, bytes)| stage(path, bytes).map_err(files::cannot_write(path)));
         let staged = staged.collect::<Result<Vec<_>, _>>();
-        for new in staged.inspect_err(|_| made.iter().for_each(|folder| drop(fs::remove_dir(folder))))? {
+        if staged.is_err() {
+            for folder in &made {
+                fs::remove_dir(folder).ok();
+            }
+        }
+        for new in staged? {
             let path = new.target.clone();
             let rename = || {
                 new.commit()?;

@@ -79,7 +79,8 @@ fn check_is_boot_partition(board: &Board, base: &Folder, config: &str) -> Result
     {
         return Ok(());
     }
-    let (base, Board { about, markers, .. }) = (base.0.display(), board);
+    let base = base.0.display();
+    let Board { about, markers, .. } = board;
     Err(bad!("{base} is not a boot partition of {about}: it has no {}", markers.join(" or ")))
 }
 
@@ -89,15 +90,19 @@ fn open(root: &Path) -> Result<Folder, BadInput> {
 
 /// Leaves a card that boots `firmware`, or says what is in the way and changes nothing.
 pub fn install(board: &Board, root: &Path, firmware: &[u8], append: Option<&str>) -> Result<(), BadInput> {
-    let (root, loader) = (open(root)?, board.loader());
+    let root = open(root)?;
+    let loader = board.loader();
     if append.is_some() && loader != Loader::UBoot {
         return Err(bad!(
             "--append with --to is for U-Boot; a Raspberry Pi takes its boot arguments from cmdline.txt"
         ));
     }
     let base = if loader == Loader::UBoot { standard_boot::base(&root)? } else { root.clone() };
-    let (image, path) = (base.path(IMAGE), base.path(&board.config));
-    [&image, &path].into_iter().try_for_each(|path| root.check_inside(path))?;
+    let image = base.path(IMAGE);
+    let path = base.path(&board.config);
+    for path in [&image, &path] {
+        root.check_inside(path)?;
+    }
     let config =
         Config::of(&read_if_there(&path)?.unwrap_or_default(), &path, Some(board), Label::IsRenewed)?;
     let text = folder::text_of(&config.text, &path)?;
@@ -116,8 +121,8 @@ pub fn install(board: &Board, root: &Path, firmware: &[u8], append: Option<&str>
         Loader::Pi => pi::lines(board, &base, &text, firmware)?,
         Loader::UBoot => {
             let carried = folder::text_of(&config.of_our_label, &path)?;
-            let (label, script) =
-                (extlinux::label(board, &base, &text, &carried, append)?, base.path(standard_boot::SCRIPT));
+            let label = extlinux::label(board, &base, &text, &carried, append)?;
+            let script = base.path(standard_boot::SCRIPT);
             if standard_boot::is_our_script(&script)
                 || (!label.names_a_tree && !script.is_symlink() && !script.exists())
             {
@@ -147,11 +152,14 @@ fn has_own_block(path: &Path) -> bool {
 
 /// Takes out whatever any board's flash has added.
 pub fn undo(board: Option<&Board>, root: &Path) -> Result<(), BadInput> {
-    let (root, boards) = (open(root)?, Board::built_in());
-    let (mut configs, mut own_files) = (BTreeSet::new(), Vec::new());
+    let root = open(root)?;
+    let boards = Board::built_in();
+    let mut configs = BTreeSet::new();
+    let mut own_files = Vec::new();
     for base in [root.inner("boot"), root.clone()] {
         configs.extend(boards.iter().chain(board).map(|board| base.path(&board.config)));
-        let (image, script) = (base.path(IMAGE), base.path(standard_boot::SCRIPT));
+        let image = base.path(IMAGE);
+        let script = base.path(standard_boot::SCRIPT);
         own_files.extend(Some(script).filter(|script| standard_boot::is_our_script(script)));
         if image.exists() && is_ours_or_absent(&image) {
             own_files.push(image);
@@ -160,7 +168,8 @@ pub fn undo(board: Option<&Board>, root: &Path) -> Result<(), BadInput> {
     }
     // All are read before any is changed, and a file with two names is read once.
     let real = |path: &PathBuf| root.check_inside(path).ok().and(fs::canonicalize(path).ok());
-    let (mut seen, mut changes) = (BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut changes = Vec::new();
     for path in configs.iter().filter(|path| real(path).is_some_and(|real| seen.insert(real))) {
         let old = read_if_there(path)?.unwrap_or_default();
         let config = Config::of(&old, path, board, Label::IsRemoved)?;
@@ -177,11 +186,15 @@ pub fn undo(board: Option<&Board>, root: &Path) -> Result<(), BadInput> {
             folder::shorten(path, old, new)
         }?;
     }
-    own_files.iter().filter(|path| root.check_inside(path).is_ok()).try_for_each(|path| remove(path))?;
+    for path in own_files.iter().filter(|path| root.check_inside(path).is_ok()) {
+        remove(path)?;
+    }
     for (path, _, _, made) in &changes {
         // It fails, as it should, on a folder that holds anything else.
         let folders = path.ancestors().skip(1).take(made.folders).take_while(|folder| *folder != root.0);
-        folders.for_each(|folder| drop(fs::remove_dir(folder)));
+        for folder in folders {
+            fs::remove_dir(folder).ok();
+        }
     }
     Ok(())
 }

@@ -65,10 +65,8 @@ impl Reader<'_> {
             let applies = self.filters.values().copied().min().unwrap_or(Applies::Yes);
             let place = format!("{}, line {}: `{line}`", self.folder.path(file).display(), index + 1);
             let (name, value) = line.split_once(['=', ' ', '\t']).unwrap_or((line, ""));
-            let (name, value) = (
-                name.to_lowercase(),
-                value.split(" #").next().unwrap_or(value).trim_matches([' ', '\t', '=']),
-            );
+            let name = name.to_lowercase();
+            let value = value.split(" #").next().unwrap_or(value).trim_matches([' ', '\t', '=']);
             if let Some((filter, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
                 self.filter(&filter.to_lowercase());
             } else if applies != Applies::No && name == "include" {
@@ -204,8 +202,8 @@ pub fn lines(board: &Board, folder: &Folder, config: &str, firmware: &[u8]) -> R
         |partition| !matches!(partition, "0" | "1"),
         "boots another partition than this one",
     )?;
-    let (settings, prefixes) =
-        (Settings::read(board, folder, "config.txt", config)?, prefixes(board, folder, config)?);
+    let settings = Settings::read(board, folder, "config.txt", config)?;
+    let prefixes = prefixes(board, folder, config)?;
     settings.check(firmware, |file| prefixes.iter().any(|prefix| folder.has(&format!("{prefix}{file}"))))?;
     check_trees(board, folder, &settings, &prefixes)?;
     // A name that starts with / takes no prefix, and the user's tree and overlays stay in use.

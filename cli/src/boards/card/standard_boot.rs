@@ -38,7 +38,8 @@ fn boots_another_way(saved: &[u8]) -> bool {
 
 /// The folder whose files U-Boot takes first: `given`, or its `boot`.
 pub fn base(given: &Folder) -> Result<Folder, BadInput> {
-    let (name, boot) = (given.0.display(), given.inner("boot"));
+    let name = given.0.display();
+    let boot = given.inner("boot");
     if let Some(root) = given.above_boot().filter(has_boot_files) {
         return Err(bad!(
             "U-Boot takes the boot files in {0} before those in {name}; use --to {0}",
@@ -96,7 +97,9 @@ pub fn script(image: &Path, arguments: &str) -> Vec<u8> {
     // A list of lengths that ends with 0, and then the one file.
     let data = [&(text.len() as u32).to_be_bytes()[..], &[0; 4], text.as_bytes()].concat();
     let header = |own_checksum| {
-        let (time, load_address, entry) = (0, 0, 0);
+        let time = 0;
+        let load_address = 0;
+        let entry = 0;
         let words =
             [MAGIC, own_checksum, time, data.len() as u32, load_address, entry, CRC32.checksum(&data)];
         [words.map(u32::to_be_bytes).as_flattened(), &LINUX_ARM64_SCRIPT_UNCOMPRESSED, &SCRIPT_NAME].concat()

@@ -70,9 +70,11 @@ struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     fn new(options: &'a Options) -> Result<Self> {
-        let (build, folder, loops) = (BuildOptions::default(), process::scratch()?, include_str!("loops.s"));
-        let (mut builder, source) =
-            (Builder::new(&build), write_scratch(&folder, "heapsort.c", include_str!("heapsort.c"))?);
+        let build = BuildOptions::default();
+        let folder = process::scratch()?;
+        let loops = include_str!("loops.s");
+        let mut builder = Builder::new(&build);
+        let source = write_scratch(&folder, "heapsort.c", include_str!("heapsort.c"))?;
         let kernel =
             c_compiler().ok().map(|_| builder.kernels(&[source.to_string_lossy().into()])).transpose()?;
         Ok(Self {
@@ -89,7 +91,8 @@ impl<'a> Bench<'a> {
 
     fn commands(&self) -> Result<Vec<Row>> {
         let Options { qemu, iterations, .. } = self.options;
-        let (points, bare) = (self.scaled(SWEEP_POINTS), programs::boot_and_power_off(qemu)?);
+        let points = self.scaled(SWEEP_POINTS);
+        let bare = programs::boot_and_power_off(qemu)?;
         let time = |words: &str| programs::baremeter(words, None, qemu);
         let on_missing = |words: &str| {
             let kernel: OsString = [self.loops_file.as_os_str(), ":missing".as_ref()].into_iter().collect();
@@ -158,8 +161,10 @@ impl<'a> Bench<'a> {
     fn growth(&self, simulator: Simulator, name: &str) -> Result<(Row, String)> {
         let Options { qemu, iterations, .. } = self.options;
         let mut runner = Runner::new(simulator, USUAL_CORE, qemu, &self.loops)?;
-        let (once, before) = (runner.seconds("missing", *iterations)?, runner.peak_memory());
-        let (grown, after) = (runner.seconds("missing", GROWTH * iterations)?, runner.peak_memory());
+        let once = runner.seconds("missing", *iterations)?;
+        let before = runner.peak_memory();
+        let grown = runner.seconds("missing", GROWTH * iterations)?;
+        let after = runner.peak_memory();
         let memory = format!(
             "At {GROWTH} times the work, the {name} takes QEMU's peak memory from {before} to {after}."
         );
@@ -169,7 +174,8 @@ impl<'a> Bench<'a> {
     /// Every ratio once, and the remarks on memory.
     fn round(&self) -> Result<(Vec<Row>, Vec<String>)> {
         let models = [(Simulator::Model, "model"), (Simulator::ModelWithTiming, "model with timing")];
-        let (mut rows, mut remarks) = (self.commands()?, Vec::new());
+        let mut rows = self.commands()?;
+        let mut remarks = Vec::new();
         rows.push(self.against_cachegrind()?);
         rows.extend(self.against_plugin(USUAL_CORE, &LOOPS, &models)?);
         rows.extend(self.against_plugin(OTHER_CORE, &LOOPS[..2], &[(Simulator::Model, OTHER_CORE)])?);

@@ -39,11 +39,12 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// Keep one at a time: without the model, an idle QEMU spins.
     pub fn new(simulator: Simulator, cpu: &str, qemu: &QemuOptions, unit: &'a Unit) -> Result<Self> {
-        let (parts, config, mut launch) =
-            (Parts::get()?, Config::new(Profile::named(cpu)?), Launch::new(qemu)?);
+        let parts = Parts::get()?;
+        let config = Config::new(Profile::named(cpu)?);
+        let mut launch = Launch::new(qemu)?;
         if let Simulator::CachePlugin(path) = simulator {
-            let (path, Profile { l1d, l2, .. }) =
-                (fs::canonicalize(path).map_err(files::cannot_read(path))?, &config.profile);
+            let path = fs::canonicalize(path).map_err(files::cannot_read(path))?;
+            let Profile { l1d, l2, .. } = &config.profile;
             launch.command.args([
                 "-machine",
                 "virt",
@@ -71,7 +72,7 @@ impl<'a> Runner<'a> {
         session.upload(unit)?;
         if let Simulator::ModelWithTiming = simulator {
             for text in ["os", "set CPU_CYCLES", "enable"] {
-                session.order(Command::Echo {
+                session.send_command(Command::Echo {
                     text: text.into(),
                     file: Some("/dev/core0000/ctr31ctl".into()),
                 })?;
@@ -93,7 +94,7 @@ impl<'a> Runner<'a> {
             let mut plan = Plan::new(program.clone());
             plan.set_parameter("x1", Given::Number(work))?;
             let started = Instant::now();
-            self.session.order(Command::Exec(Box::new(plan)))?;
+            self.session.send_command(Command::Exec(Box::new(plan)))?;
             Ok(started.elapsed().as_secs_f64())
         };
         let overhead = best_of_two(|| time(1))?;

@@ -88,7 +88,7 @@ impl Limit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     #[test]
     fn a_limit_has_one_side_and_is_crossed_only_beyond_its_bound() {
@@ -107,7 +107,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(3000))]
 
         #[test]
         fn whatever_is_a_limit_can_be_crossed(text in "r8[<>](inf|nan|[-+<>=%.0-9Ké ]){0,5}") {

@@ -4,7 +4,7 @@ mod limit;
 mod setup;
 mod side;
 
-use super::Outcome;
+use super::Conclusion;
 use crate::{
     expect::Subject,
     files,
@@ -115,7 +115,9 @@ impl Options {
             .chain([new])
             .flat_map(|result| &result.readings)
             .map(|reading| Subject::Event(reading.0));
-        let (mut rows, mut judged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut rows = Vec::new();
+        let mut judged = Vec::new();
+        let mut seen = HashSet::new();
         for subject in events
             .chain(self.fail_on.iter().map(|limit| limit.subject))
             .filter(|subject| seen.insert(subject.to_string()))
@@ -197,7 +199,7 @@ fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     found
 }
 
-pub fn run(options: &Options) -> Result<Outcome> {
+pub fn run(options: &Options) -> Result<Conclusion> {
     let before = Side::read(&options.before)?;
     let after = Side::read(&options.after)?;
     let is_gate = !options.fail_on.is_empty();
@@ -256,9 +258,11 @@ pub fn run(options: &Options) -> Result<Outcome> {
             table.json("differences", [("setup", setup), ("left_out", left_out.into())])
         }
         Format::Csv => {
-            remarks.iter().for_each(|remark| tell!("{remark}"));
+            for remark in remarks.iter() {
+                tell!("{remark}");
+            }
             table.csv()?
         }
     })?;
-    Ok(if failures == 0 && (is_gate || rows.is_empty()) { Outcome::Passed } else { Outcome::Failed })
+    Ok(if failures == 0 && (is_gate || rows.is_empty()) { Conclusion::Passed } else { Conclusion::Failed })
 }

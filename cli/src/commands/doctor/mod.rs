@@ -2,7 +2,7 @@
 
 mod page;
 
-use super::Outcome;
+use super::Conclusion;
 use crate::{
     compile, files,
     log::Log,
@@ -73,7 +73,8 @@ fn cores(log: &Log) -> String {
 
 /// Prints what the host has, and fails if it lacks what the target needs.
 fn check_host(target: &TargetOptions) -> Result<()> {
-    let (in_checkout, on_qemu) = (!cfg!(embedded), target.port.port.is_none());
+    let in_checkout = !cfg!(embedded);
+    let on_qemu = target.port.port.is_none();
     // Each with whether the target cannot be reached without it.
     let tools = [
         ("qemu", qemu(target), on_qemu),
@@ -97,7 +98,12 @@ fn check_host(target: &TargetOptions) -> Result<()> {
             .map_or_else(|why| line(name, "missing", &why.to_string()), |what| line(name, "ok", what))
     });
     files::print(format!("host\n{}", lines.collect::<String>()))?;
-    tools.into_iter().filter(|(.., is_needed)| *is_needed).try_for_each(|(_, found, _)| found.map(drop))
+    for (_, found, is_needed) in tools {
+        if is_needed {
+            found?;
+        }
+    }
+    Ok(())
 }
 
 /// The target, or under KVM a guest on each kind of the host's cores.
@@ -114,7 +120,7 @@ fn each_kind(target: &TargetOptions) -> Result<Vec<TargetOptions>> {
 /// Prints each core's checks. With a page, it adds to that, and saves the UART log at the path.
 fn check_target(target: &TargetOptions, page: Option<(&mut Page, &Path)>) -> Result<()> {
     let mut session = Session::open(target, MachineSpec::cores(1), page.as_ref().map(|page| page.1))?;
-    let log = session.record(|session| Ok(session.order(command::Command::Doctor).map(drop)?))?;
+    let log = session.record(|session| Ok(session.send_command(command::Command::Doctor).map(drop)?))?;
     files::print(cores(&log))?;
     if let Some((page, _)) = page {
         page.add(&mut session, target, &log)?;
@@ -130,25 +136,34 @@ fn check_target(target: &TargetOptions, page: Option<(&mut Page, &Path)>) -> Res
     blocked.map_or(Ok(()), |check| Err(anyhow!("core {}: {}", check.core, check.detail)))
 }
 
-pub fn run(Options { target, report }: &Options) -> Result<Outcome> {
+pub fn run(Options { target, report }: &Options) -> Result<Conclusion> {
     files::keep_apart(report.as_deref().as_slice(), &target.inputs())?;
     check_host(target)?;
     let targets = each_kind(target)?;
     let Some(path) = report else {
-        return targets.iter().try_for_each(|target| check_target(target, None)).map(|()| Outcome::Passed);
+        for target in &targets {
+            check_target(target, None)?;
+        }
+        return Ok(Conclusion::Passed);
     };
-    let (mut page, mut uart) = (Page::default(), Vec::new());
-    let checked = targets.iter().try_for_each(|target| {
+    let mut page = Page::default();
+    let mut uart = Vec::new();
+    let mut checked = Ok(());
+    for target in &targets {
         let log = process::scratch()?.join("uart.log");
-        let checked = check_target(target, Some((&mut page, &log)));
+        checked = check_target(target, Some((&mut page, &log)));
         uart.extend(std::fs::read(log).unwrap_or_default());
-        checked
-    });
+        if checked.is_err() {
+            break;
+        }
+    }
     // A target that fails is what a report is for. One that never spoke leaves nothing to report.
     if !uart.is_empty() {
-        checked.as_ref().err().inspect(|why| page.cut_short(why));
+        if let Err(why) = &checked {
+            page.cut_short(why);
+        }
         files::write(path, page.finish(&String::from_utf8_lossy(&uart)))?;
         tell!("Wrote {}: {}.", path.display(), page.summary());
     }
-    checked.map(|()| if page.missed == 0 { Outcome::Passed } else { Outcome::Failed })
+    checked.map(|()| if page.missed == 0 { Conclusion::Passed } else { Conclusion::Failed })
 }

@@ -52,8 +52,9 @@ impl Meter for OnTarget<'_> {
             repeat: Some(self.repeat),
             ..Plan::of_ring(ring)?
         };
-        let log =
-            self.session.record(|session| Ok(session.order(Command::Run(Box::new(plan))).map(drop)?))?;
+        let log = self
+            .session
+            .record(|session| Ok(session.send_command(Command::Run(Box::new(plan))).map(drop)?))?;
         self.progress.inc(1);
         match (&log.results[..], &log.failure) {
             ([result], None) => Ok(events

@@ -35,7 +35,8 @@ pub fn measure(session: &mut Session, cores: [usize; 2], repeat: u16) -> Result<
         is_together: true,
         ..Plan::new(Program::BuiltIn(&PINGPONG))
     };
-    let log = session.record(|session| Ok(session.order(Command::Run(Box::new(plan))).map(drop)?))?;
+    let log =
+        session.record(|session| Ok(session.send_command(Command::Run(Box::new(plan))).map(drop)?))?;
     let latency = match (log.results.first(), &log.failure) {
         (Some(first), None) => first.count(CPU_CYCLES).map(|_| log.hand_over(first)),
         (_, failure) => failure.as_ref().map_or(Ok(None), |failure| Err(failure.to_string())),

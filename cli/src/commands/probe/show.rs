@@ -8,7 +8,7 @@ use crate::{
     report::{self, Format, Style, table::Table},
 };
 use anyhow::Result;
-use baremeter_model::profile::{Profile, Word};
+use baremeter_model::profile::Profile;
 use baremeter_protocol::{
     input::{BadInput, Size},
     reading::Source,
@@ -50,10 +50,9 @@ fn figures(core: &Core, found: &Probed) -> Vec<Figure> {
             json!(level.ways),
             json!(claimed.map(|cache| cache.ways)),
         ));
-        figures.extend(
-            (index == 0)
-                .then(|| figure("l1d.replacement", json!(level.replacement.map(Word::word)), Json::Null)),
-        );
+        figures.extend((index == 0).then(|| {
+            figure("l1d.replacement", json!(level.replacement.map(|policy| policy.to_string())), Json::Null)
+        }));
         figures.push(figure(&format!("{name}.latency"), cycles(level.latency), Json::Null));
     }
     figures.push(figure("memory.latency", cycles(found.memory_latency), Json::Null));
@@ -122,10 +121,13 @@ pub fn results(head: &Log, probed: &[(&Core, Probed)], pairs: &[Pair], format: F
                         claimed,
                     ]);
                 }
-                found.notes.iter().for_each(|note| tell!("note: core {}: {note}", core.number));
+                for note in &found.notes {
+                    tell!("note: core {}: {note}", core.number);
+                }
             }
             for Pair { cores: [one, other], latency } in pairs {
-                let (cpu, figure) = (&head.core(*one).cpu, format!("core{other}.latency"));
+                let cpu = &head.core(*one).cpu;
+                let figure = format!("core{other}.latency");
                 table.push([
                     json!(head.source.into_str()),
                     json!(one),

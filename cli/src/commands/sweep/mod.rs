@@ -3,7 +3,7 @@
 mod values;
 
 use super::{
-    Outcome,
+    Conclusion,
     measure::{MeasureOptions, ensure_taken, set_parameter},
 };
 use crate::{
@@ -73,12 +73,12 @@ impl Options {
             };
             swept.push(Swept { name, values });
         }
-        match swept.is_empty() {
-            true => Err(bad!(
+        if swept.is_empty() {
+            return Err(bad!(
                 "a sweep takes at least one parameter with several values: -p NAME=FROM..TO or -p NAME=a,b,c"
-            )),
-            false => Ok(swept),
+            ));
         }
+        Ok(swept)
     }
 
     /// The curves run along the parameter with the most values.
@@ -104,8 +104,10 @@ impl Options {
             }
         }
         self.measure.add_expected_events(&mut jobs, expectations)?;
-        let mut fixed = self.measure.parameters.iter().filter(|setting| !is_swept(setting));
-        fixed.try_for_each(|setting| set_parameter(&mut jobs, setting))?;
+        let fixed = self.measure.parameters.iter().filter(|setting| !is_swept(setting));
+        for setting in fixed {
+            set_parameter(&mut jobs, setting)?;
+        }
         for Swept { name, values } in swept {
             ensure_taken(&jobs, name)?;
             let values = values.clone()?;
@@ -159,9 +161,11 @@ impl Options {
     }
 
     fn show(&self, log: &Log, axis: &Axis) -> Result<String> {
-        let (style, first) = (&self.measure.results.style, &log.results[0].heading);
+        let style = &self.measure.results.style;
+        let first = &log.results[0].heading;
         let several_kernels = log.results.iter().any(|result| result.heading.kernel != first.kernel);
-        let (is_comparison, curves) = (several_kernels || !axis.others.is_empty(), curves(log, axis, style));
+        let is_comparison = several_kernels || !axis.others.is_empty();
+        let curves = curves(log, axis, style);
         // A comparison of the user's kernels would have a step for nearly every curve.
         let remarked = curves.iter().filter(|_| !is_comparison || axis.is_per_load());
         let remarks: Vec<String> = remarked
@@ -189,7 +193,9 @@ impl Options {
             );
             return Ok(style.results(log)? + picture.trim_end() + "\n");
         }
-        remarks.iter().for_each(|remark| tell!("{remark}"));
+        for remark in remarks.iter() {
+            tell!("{remark}");
+        }
         match style.format {
             Format::Text => Style { format: Format::Table, ..style.clone() }.results(log),
             Format::Json => {
@@ -212,8 +218,9 @@ fn step(curve: &Curve, axis: &Axis) -> Option<Json> {
     }))
 }
 
-pub fn run(options: &Options) -> Result<Outcome> {
-    let (measure, swept) = (&options.measure, options.swept()?);
+pub fn run(options: &Options) -> Result<Conclusion> {
+    let measure = &options.measure;
+    let swept = options.swept()?;
     let mut files = measure.files(&options.kernels);
     files.outputs.extend(options.plot.as_deref());
     let obtain = |expectations: Option<&_>| measure.measure(&options.jobs(&swept, expectations)?);

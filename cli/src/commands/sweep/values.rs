@@ -45,7 +45,9 @@ pub fn values(text: &str, usual: Step) -> Result<Vec<u64>, BadInput> {
         let (from, rest) = item.split_once("..").unwrap_or((item, item));
         let (to, step) =
             rest.split_once(':').map_or((rest, Ok(usual)), |(to, step)| (to, Step::parse(step.trim())));
-        let (from, to, step) = (value(from)?, value(to)?, step?);
+        let from = value(from)?;
+        let to = value(to)?;
+        let step = step?;
         if from > to {
             return Err(bad!("the range {item} runs backwards"));
         }
@@ -70,7 +72,7 @@ pub fn floating_values(text: &str, kind: Type) -> Result<Vec<u64>, BadInput> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     #[test]
     fn sizes_double_up_to_their_end_and_counts_go_up_by_one() {
@@ -92,7 +94,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(3000))]
 
         #[test]
         fn any_text_gives_some_values_or_an_error(text in "(\\.\\.|src|0xffffffffffffffff|[0-9,:x+KMé]){0,9}") {

@@ -24,7 +24,7 @@ pub struct Accessed {
     pub line: Line,
     pub served: Served,
     /// Other cores had to drop their copies of the line.
-    pub is_claim: bool,
+    pub is_upgrade: bool,
     /// The cycles of its translation, if that missed the L1 TLB.
     pub translation: u64,
     /// The lines that it set the prefetcher fetching, and where they were found.
@@ -91,7 +91,8 @@ pub struct MemoryWaits<'a> {
 
 /// The words that an access touches, each with a bit for each of its bytes.
 fn words(access: &Accessed) -> impl Iterator<Item = (u64, u8)> + use<> {
-    let (start, end) = (access.address, access.address.saturating_add(access.size));
+    let start = access.address;
+    let end = access.address.saturating_add(access.size);
     (start / WORD..end.div_ceil(WORD)).map(move |word| {
         let below = |address: u64| (1u16 << address.saturating_sub(word * WORD).min(WORD)) - 1;
         (word, (below(end) & !below(start)) as u8)
@@ -180,7 +181,7 @@ impl<'a> MemoryWaits<'a> {
                 times
             }
         };
-        if access.is_claim || access.served == Served::OtherCore {
+        if access.is_upgrade || access.served == Served::OtherCore {
             arrival = self.transfer(access.line, start, arrival);
         }
         if arrival > start + self.core.l2.latency
@@ -193,8 +194,9 @@ impl<'a> MemoryWaits<'a> {
         }
         if access.purpose == Purpose::Store {
             let ready = start.max(data_ready);
-            words(access)
-                .for_each(|(word, bytes)| self.stored[Self::place(word)] = Stored { word, bytes, ready });
+            for (word, bytes) in words(access) {
+                self.stored[Self::place(word)] = Stored { word, bytes, ready };
+            }
             self.stores_done = self.stores_done.max(arrival).max(ready + 1);
         }
         // Only a load waits for its line.

@@ -1,9 +1,9 @@
 //! The timing model. It works out when each retired instruction would have entered the core, started
-//! and finished. It only reads outcomes, so no other count depends on whether it runs.
+//! and finished. It only reads what the caches did, so no other count depends on whether it runs.
 //! Cores that run together take turns by its clock, so for them it always runs.
 //!
-//! An instruction enters when the front end has it, a slot of that cycle is free, and the window has
-//! room. It starts when its operands and a pipe are ready. The clock is the cycle in which the last one
+//! An instruction enters when the front end has it, a slot of that cycle is free, and the reorder buffer
+//! has room. It starts when its operands and a pipe are ready. The clock is the cycle in which the last one
 //! entered, and every slot that went unused is put down to the front end or to the back end.
 
 mod memory;
@@ -35,7 +35,7 @@ pub struct Pipeline<'a> {
     /// When each register has its value.
     ready: [u64; 256],
     /// When each of the last instructions retired, as a ring. The next waits for the `oldest`.
-    window: Vec<u64>,
+    reorder_buffer: Vec<u64>,
     oldest: usize,
     /// When all so far have finished.
     pub finished: u64,
@@ -58,7 +58,7 @@ impl<'a> Pipeline<'a> {
             fetched: 0,
             blocked: 0,
             ready: [0; 256],
-            window: vec![0; core.timing.window as usize],
+            reorder_buffer: vec![0; core.timing.reorder_buffer as usize],
             oldest: 0,
             finished: 0,
             pipes: Pipes::new(core),
@@ -77,7 +77,8 @@ impl<'a> Pipeline<'a> {
             if side == Side::Back {
                 time.memory_cycles += whole.min(self.memory.busy_until.saturating_sub(until - whole));
             }
-            (self.cycle, self.slots) = (until, 0);
+            self.cycle = until;
+            self.slots = 0;
         }
     }
 
@@ -90,9 +91,11 @@ impl<'a> Pipeline<'a> {
     #[inline(always)]
     pub fn run(&mut self, operation: &Operation, accesses: &[Accessed], time: &mut Time) -> u64 {
         if self.slots == self.core.timing.width {
-            (self.cycle, self.slots, time.cycles) = (self.cycle + 1, 0, time.cycles + 1);
+            self.cycle += 1;
+            self.slots = 0;
+            time.cycles += 1;
         }
-        self.stall(self.window[self.oldest].max(self.blocked), Side::Back, time);
+        self.stall(self.reorder_buffer[self.oldest].max(self.blocked), Side::Back, time);
         self.stall(self.fetched, Side::Front, time);
         let (start, cost) = self.pipes.book(operation.work, self.cycle, self.latest(&operation.sources));
         if self.core.timing.order == Order::In {
@@ -108,11 +111,15 @@ impl<'a> Pipeline<'a> {
         if matches!(operation.work, Work::Barrier | Work::Restart) {
             end = self.hold_back(operation.work, end);
         }
-        named(&[operation.updated_base]).for_each(|base| self.ready[usize::from(base.0)] = start + 1);
-        named(&operation.results).for_each(|result| self.ready[usize::from(result.0)] = end);
+        if operation.updated_base != Register::NONE {
+            self.ready[usize::from(operation.updated_base.0)] = start + 1;
+        }
+        for result in named(&operation.results) {
+            self.ready[usize::from(result.0)] = end;
+        }
         self.finished = self.finished.max(end);
-        self.window[self.oldest] = self.finished;
-        self.oldest = if self.oldest + 1 == self.window.len() { 0 } else { self.oldest + 1 };
+        self.reorder_buffer[self.oldest] = self.finished;
+        self.oldest = if self.oldest + 1 == self.reorder_buffer.len() { 0 } else { self.oldest + 1 };
         end
     }
 

@@ -83,8 +83,9 @@ pub struct Pipes {
 
 impl Pipes {
     pub fn new(core: &Profile) -> Self {
-        let (costs, one, mut classes) =
-            (&core.costs, Cost { latency: 1, interval: 1 }, [Class::default(); Work::COUNT]);
+        let costs = &core.costs;
+        let one = Cost { latency: 1, interval: 1 };
+        let mut classes = [Class::default(); Work::COUNT];
         // The last of each row is the addition at the end of a multiply-and-add.
         for (work, pipe, cost, after_late_source) in [
             (Work::Integer, Pipe::Integer, costs.integer, 1),

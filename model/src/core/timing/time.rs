@@ -30,13 +30,16 @@ impl Time {
 
     #[inline(always)]
     pub fn add(&mut self, mut more: Self) {
-        self.numbers().into_iter().zip(more.numbers()).for_each(|(own, more)| *own += *more);
+        for (own, more) in self.numbers().into_iter().zip(more.numbers()) {
+            *own += *more;
+        }
     }
 
     /// Splits off one side's stalls.
     #[inline(always)]
     pub fn take_stalls(&mut self, side: Side) -> Self {
-        let (mut part, side) = (Self::default(), side as usize);
+        let mut part = Self::default();
+        let side = side as usize;
         part.stalled_slots[side] = std::mem::take(&mut self.stalled_slots[side]);
         part.stalled_cycles[side] = std::mem::take(&mut self.stalled_cycles[side]);
         part
@@ -45,7 +48,8 @@ impl Time {
     /// Splits off some of its cycles, with their share of the stalls.
     #[inline(always)]
     pub fn take_cycles(&mut self, cycles: u64) -> Self {
-        let (mut part, all) = (Self::default(), self.cycles);
+        let mut part = Self::default();
+        let all = self.cycles;
         if cycles == all {
             return std::mem::take(self);
         }

@@ -41,7 +41,8 @@ impl Transfers {
         let is_free_at =
             before.map_or(0, |before| before.arrival + if before.core == core { 0 } else { latency });
         let arrival = soonest.max(is_free_at);
-        (*place, recent.latest) = (Some(Transfer { line, core, arrival }), recent.latest.max(arrival));
+        *place = Some(Transfer { line, core, arrival });
+        recent.latest = recent.latest.max(arrival);
         arrival
     }
 

@@ -5,51 +5,51 @@
 
 use super::{Design, PrivateCaches};
 use crate::memory::{
-    Effect, Effects, Line, Outcome, Served,
-    directory::{Others, Snoop},
+    AccessResult, CacheEvent, CacheEvents, Line, Served,
+    directory::{Sharers, Snoop},
 };
 
 impl PrivateCaches<'_> {
     /// Finds a line that has missed L2.
     #[inline(always)]
-    pub(super) fn read_shared(&self, design: Design, line: Line) -> Outcome {
+    pub(super) fn read_shared(&self, design: Design, line: Line) -> AccessResult {
         if design.is_coherent { self.read_among_cores(line) } else { self.shared.read(line) }
     }
 
     #[inline(never)]
-    fn read_among_cores(&self, line: Line) -> Outcome {
+    fn read_among_cores(&self, line: Line) -> AccessResult {
         match self.shared.directory.share(self.number, line) {
-            others if others.supply_it() => {
-                Outcome { served: Served::OtherCore, effects: self.write_back_for(others, line) }
+            sharers if sharers.supply_it() => {
+                AccessResult { served: Served::OtherCore, events: self.write_back_for(sharers, line) }
             }
-            _ if self.is_bystander => Served::Memory.into(),
+            _ if self.bypasses_l3 => Served::Memory.into(),
             _ => self.shared.read(line),
         }
     }
 
     /// Writes a line back to what lies behind L2.
     #[inline(always)]
-    pub(super) fn write_shared(&self, line: Line) -> Effects {
-        if self.shared.has_l3() && !self.is_bystander { self.shared.write(line) } else { Effects::NONE }
+    pub(super) fn write_shared(&self, line: Line) -> CacheEvents {
+        if self.shared.has_l3() && !self.bypasses_l3 { self.shared.write(line) } else { CacheEvents::NONE }
     }
 
-    pub(super) fn write_back_for(&self, others: Others, line: Line) -> Effects {
-        if others.owned_it() { self.write_shared(line) } else { Effects::NONE }
+    pub(super) fn write_back_for(&self, sharers: Sharers, line: Line) -> CacheEvents {
+        if sharers.owned_it() { self.write_shared(line) } else { CacheEvents::NONE }
     }
 
     /// Takes every other core's copy of a line that this core has just accessed, so that it may write it.
     #[inline(always)]
-    pub fn claim(&mut self, line: Line) -> Effects {
+    pub fn upgrade(&mut self, line: Line) -> CacheEvents {
         if !self.design.is_coherent {
-            return Effects::NONE;
+            return CacheEvents::NONE;
         }
-        let others = self.shared.directory.claim(self.number, line);
-        self.write_back_for(others, line) + Effects::when(others.held_it(), Effect::Claim)
+        let sharers = self.shared.directory.upgrade(self.number, line);
+        self.write_back_for(sharers, line) + CacheEvents::when(sharers.held_it(), CacheEvent::Upgrade)
     }
 
     /// Tells the directory if a line that has left one level was in no other.
     #[inline(always)]
-    pub(super) fn after_departure(&self, design: Design, line: Line) {
+    pub(super) fn after_eviction(&self, design: Design, line: Line) {
         if design.is_coherent && !self.l1d.contains(design.l1d, line) && !self.l2.contains(design.l2, line) {
             self.shared.directory.release(self.number, line);
         }
@@ -61,7 +61,7 @@ impl PrivateCaches<'_> {
     }
 
     /// Obeys what other cores have asked, and calls `each` with what each request did.
-    pub fn obey_snoops(&mut self, mut each: impl FnMut(Effects)) {
+    pub fn obey_snoops(&mut self, mut each: impl FnMut(CacheEvents)) {
         for snoop in self.inbox.take() {
             match snoop {
                 Snoop::Data { line, invalidate } => each(self.give_up(line, invalidate)),
@@ -71,12 +71,12 @@ impl PrivateCaches<'_> {
     }
 
     /// The write-back belongs to the level that has the newest data.
-    fn give_up(&mut self, line: Line, invalidate: bool) -> Effects {
+    fn give_up(&mut self, line: Line, invalidate: bool) -> CacheEvents {
         let [in_l1d, in_l2] = [&mut self.l1d, &mut self.l2].map(|cache| cache.flush(line, invalidate));
         let [dirty_in_l1d, dirty_in_l2] = [in_l1d, in_l2].map(|found| found.is_some_and(|found| found.dirty));
-        Effects::when(dirty_in_l1d, Effect::L1dCleaned)
-            + Effects::when(dirty_in_l2 && !dirty_in_l1d, Effect::L2Cleaned)
-            + Effects::when(invalidate && in_l1d.is_some(), Effect::L1dInvalidated)
-            + Effects::when(invalidate && in_l2.is_some(), Effect::L2Invalidated)
+        CacheEvents::when(dirty_in_l1d, CacheEvent::L1dCleaned)
+            + CacheEvents::when(dirty_in_l2 && !dirty_in_l1d, CacheEvent::L2Cleaned)
+            + CacheEvents::when(invalidate && in_l1d.is_some(), CacheEvent::L1dInvalidated)
+            + CacheEvents::when(invalidate && in_l2.is_some(), CacheEvent::L2Invalidated)
     }
 }

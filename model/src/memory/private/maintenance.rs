@@ -1,7 +1,7 @@
 //! What DC and IC instructions do to the caches. Those that work by address reach every core.
 
 use super::PrivateCaches;
-use crate::memory::{Effect, Effects, Line, tags::Departure};
+use crate::memory::{CacheEvent, CacheEvents, Line, tags::Victim};
 
 /// What a data cache maintenance instruction does. Invalidating also cleans, as on Neoverse N1.
 #[derive(Clone, Copy)]
@@ -12,54 +12,64 @@ pub struct Maintenance {
 }
 
 impl PrivateCaches<'_> {
-    fn cleaned_from_l1d(&mut self, found: Departure) -> Effects {
+    fn cleaned_from_l1d(&mut self, found: Victim) -> CacheEvents {
         let is_new_to_l2 = found.dirty && !self.l2.hit(self.design.l2, found.line, true);
-        let in_l2 = if is_new_to_l2 { self.fill_l2(self.design, found.line, true) } else { Effects::NONE };
-        in_l2 + Effects::when(found.dirty, Effect::L1dCleaned)
+        let in_l2 =
+            if is_new_to_l2 { self.fill_l2(self.design, found.line, true) } else { CacheEvents::NONE };
+        in_l2 + CacheEvents::when(found.dirty, CacheEvent::L1dCleaned)
     }
 
     pub fn maintain_line(
         &mut self,
         line: Line,
         Maintenance { invalidate, to_memory }: Maintenance,
-    ) -> Effects {
-        let mut effects = Effects::NONE;
+    ) -> CacheEvents {
+        let mut events = CacheEvents::NONE;
         if let Some(found) = self.l1d.flush(line, invalidate) {
-            effects = self.cleaned_from_l1d(found) + Effects::when(invalidate, Effect::L1dInvalidated);
+            events = self.cleaned_from_l1d(found) + CacheEvents::when(invalidate, CacheEvent::L1dInvalidated);
         }
-        let (directory, is_coherent) = (&self.shared.directory, self.design.is_coherent);
+        let directory = &self.shared.directory;
+        let is_coherent = self.design.is_coherent;
         if !to_memory {
-            let others = is_coherent.then(|| directory.clean_in_others(self.number, line));
-            return effects + self.write_back_for(others.unwrap_or_default(), line);
+            if is_coherent {
+                let sharers = directory.clean_in_others(self.number, line);
+                events = events + self.write_back_for(sharers, line);
+            }
+            return events;
         }
         if is_coherent {
             directory.clean(self.number, line, invalidate);
         }
         if let Some(found) = self.l2.flush(line, invalidate) {
-            effects = effects
-                + Effects::when(invalidate, Effect::L2Invalidated)
-                + self.leave_l2(found, false, Effect::L2Cleaned);
+            events = events
+                + CacheEvents::when(invalidate, CacheEvent::L2Invalidated)
+                + self.leave_l2(found, false, CacheEvent::L2Cleaned);
         }
-        effects + self.shared.flush(line, invalidate)
+        events + self.shared.flush(line, invalidate)
     }
 
     /// A set/way instruction with this operand. Arm's INVAL events leave these out.
-    pub fn maintain_way(&mut self, operand: u64, invalidate: bool) -> Effects {
+    pub fn maintain_way(&mut self, operand: u64, invalidate: bool) -> CacheEvents {
         match operand >> 1 & 7 {
-            0 => self.l1d.flush_operand(operand, invalidate).map(|found| {
-                let effects = self.cleaned_from_l1d(found);
-                self.after_departure(self.design, found.line);
-                effects
-            }),
-            1 => self.l2.flush_operand(operand, invalidate).map(|found| {
-                let dirty_above = invalidate && self.design.inclusive && self.recall(found.line);
-                self.after_departure(self.design, found.line);
-                self.leave_l2(found, dirty_above, Effect::L2Cleaned)
-            }),
-            2 => Some(self.shared.flush_way(operand, invalidate)),
-            _ => None,
+            0 => {
+                let Some(found) = self.l1d.flush_operand(operand, invalidate) else {
+                    return CacheEvents::NONE;
+                };
+                let events = self.cleaned_from_l1d(found);
+                self.after_eviction(self.design, found.line);
+                events
+            }
+            1 => {
+                let Some(found) = self.l2.flush_operand(operand, invalidate) else {
+                    return CacheEvents::NONE;
+                };
+                let dirty_above = invalidate && self.design.inclusive && self.back_invalidate(found.line);
+                self.after_eviction(self.design, found.line);
+                self.leave_l2(found, dirty_above, CacheEvent::L2Cleaned)
+            }
+            2 => self.shared.flush_way(operand, invalidate),
+            _ => CacheEvents::NONE,
         }
-        .unwrap_or_default()
     }
 
     /// Drops every line of this core's, and of the L3.

@@ -6,11 +6,11 @@ mod maintenance;
 mod reference;
 
 use super::{
-    Effect, Effects, LINE, Line, Outcome, Served, SharedSide,
+    AccessResult, CacheEvent, CacheEvents, LINE, Line, Served, SharedSide,
     directory::Inbox,
     line_of,
     prefetch::{Prefetcher, Wanted},
-    tags::{Departure, Organisation, TagArray},
+    tags::{Organisation, TagArray, Victim},
 };
 use crate::{
     config::Config,
@@ -51,8 +51,8 @@ impl Design {
 /// Methods with a `COMMON` parameter may be given `true` only if [`Self::has_common_design`].
 pub struct PrivateCaches<'a> {
     pub has_common_design: bool,
-    /// It leaves the L3 as it is.
-    pub is_bystander: bool,
+    /// This core's misses and write-backs go straight to memory, so they cannot evict another core's lines.
+    pub bypasses_l3: bool,
     shared: &'a SharedSide<'a>,
     /// The core's number, and what the others have asked of it.
     number: usize,
@@ -80,10 +80,11 @@ impl<'a> PrivateCaches<'a> {
                 .map(|fills| if config.prefetch { fills } else { Fills::Nothing }),
             is_coherent: config.cores > 1,
         };
-        let (prefetcher, run) = (Prefetcher::new(&profile.prefetcher), StoreRun::default());
+        let prefetcher = Prefetcher::new(&profile.prefetcher);
+        let run = StoreRun::default();
         Self {
             has_common_design: design == Design::COMMON,
-            is_bystander: false,
+            bypasses_l3: false,
             shared,
             number,
             inbox: &shared.directory.inboxes[number],
@@ -104,7 +105,7 @@ impl<'a> PrivateCaches<'a> {
     }
 
     #[inline(always)]
-    pub fn fetch(&mut self, line: Line) -> Outcome {
+    pub fn fetch(&mut self, line: Line) -> AccessResult {
         if self.l1i.hit(self.l1i.organisation, line, false) {
             return Served::L1.into();
         }
@@ -126,23 +127,26 @@ impl<'a> PrivateCaches<'a> {
 
     /// A whole load or store, on any design.
     #[inline(always)]
-    pub fn access<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> Outcome {
-        let Outcome { served, effects } = self.hit_or_miss::<IS_STORE>(address, size);
-        Outcome { served, effects: if IS_STORE { effects + self.claim(line_of(address)) } else { effects } }
+    pub fn access<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> AccessResult {
+        let AccessResult { served, events } = self.hit_or_miss::<IS_STORE>(address, size);
+        AccessResult {
+            served,
+            events: if IS_STORE { events + self.upgrade(line_of(address)) } else { events },
+        }
     }
 
     #[inline(always)]
-    fn hit_or_miss<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> Outcome {
+    fn hit_or_miss<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> AccessResult {
         if !self.hit::<false, IS_STORE>(address, size) {
             return self.miss_on_any_design::<IS_STORE>(address, size);
         }
         let fills = self.design.prefetch[usize::from(IS_STORE)];
         let wanted = if fills == Fills::L1 { self.prefetcher.hit(line_of(address)) } else { [None; 2] };
-        Outcome { served: Served::L1, effects: self.prefetch::<false>(wanted, fills) }
+        AccessResult { served: Served::L1, events: self.prefetch::<false>(wanted, fills) }
     }
 
     #[inline(never)]
-    fn miss_on_any_design<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> Outcome {
+    fn miss_on_any_design<const IS_STORE: bool>(&mut self, address: u64, size: u64) -> AccessResult {
         self.miss::<false, IS_STORE>(address, size)
     }
 
@@ -156,8 +160,13 @@ impl<'a> PrivateCaches<'a> {
 
     /// A load or a store of `size` bytes within one line, which is not in L1D.
     #[inline(always)]
-    pub fn miss<const COMMON: bool, const IS_STORE: bool>(&mut self, address: u64, size: u64) -> Outcome {
-        let (design, line) = (self.design::<COMMON>(), line_of(address));
+    pub fn miss<const COMMON: bool, const IS_STORE: bool>(
+        &mut self,
+        address: u64,
+        size: u64,
+    ) -> AccessResult {
+        let design = self.design::<COMMON>();
+        let line = line_of(address);
         if IS_STORE {
             if address != self.run.end {
                 self.run.first_whole_line = address.div_ceil(LINE);
@@ -165,32 +174,35 @@ impl<'a> PrivateCaches<'a> {
             self.run.end = address + size;
             if address / LINE >= self.run.first_whole_line + self.streaming_lines {
                 // The stores to one line merge into one write, which fetches nothing.
-                let effects = if address.is_multiple_of(LINE) { self.write_l2(line) } else { Effects::NONE };
-                return Outcome { served: Served::NotFetched, effects };
+                let events =
+                    if address.is_multiple_of(LINE) { self.write_l2(line) } else { CacheEvents::NONE };
+                return AccessResult { served: Served::NotFetched, events };
             }
             if size == LINE {
-                return Outcome { served: Served::NotFetched, effects: self.allocate(line) };
+                return AccessResult { served: Served::NotFetched, events: self.allocate(line) };
             }
         }
-        let Outcome { served, effects } = self.refill_l1d(design, line, IS_STORE);
+        let AccessResult { served, events } = self.refill_l1d(design, line, IS_STORE);
         let fills = design.prefetch[usize::from(IS_STORE)];
         let wanted = if fills == Fills::Nothing { [None; 2] } else { self.prefetcher.miss(line) };
-        Outcome { served, effects: effects + self.prefetch::<COMMON>(wanted, fills) }
+        AccessResult { served, events: events + self.prefetch::<COMMON>(wanted, fills) }
     }
 
     #[inline(always)]
-    fn refill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> Outcome {
-        let Outcome { served, effects } = match self.l2.hit(design.l2, line, false) {
-            true => Served::L2.into(),
-            false if design.inclusive => self.refill_l2(design, line),
-            false => self.read_shared(design, line),
+    fn refill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> AccessResult {
+        let AccessResult { served, events } = if self.l2.hit(design.l2, line, false) {
+            Served::L2.into()
+        } else if design.inclusive {
+            self.refill_l2(design, line)
+        } else {
+            self.read_shared(design, line)
         };
-        Outcome { served, effects: effects + self.fill_l1d(design, line, dirty) }
+        AccessResult { served, events: events + self.fill_l1d(design, line, dirty) }
     }
 
     /// Brings a line as far as L1D or L2, unless it is there.
     #[inline(always)]
-    fn bring(&mut self, design: Design, line: Line, fills: Fills) -> Option<Outcome> {
+    fn bring(&mut self, design: Design, line: Line, fills: Fills) -> Option<AccessResult> {
         match fills {
             Fills::L1 if !self.l1d.contains(design.l1d, line) => Some(self.refill_l1d(design, line, false)),
             Fills::L2 if !self.l2.contains(design.l2, line) => Some(self.refill_l2(design, line)),
@@ -199,35 +211,35 @@ impl<'a> PrivateCaches<'a> {
     }
 
     #[inline(always)]
-    fn prefetch<const COMMON: bool>(&mut self, wanted: Wanted, fills: Fills) -> Effects {
-        let Some(first) = wanted[0] else { return Effects::NONE };
-        let effects = self.prefetch_line::<COMMON>(first, fills, 0);
-        wanted[1].map_or(effects, |second| effects + self.prefetch_second_line::<COMMON>(second, fills))
+    fn prefetch<const COMMON: bool>(&mut self, wanted: Wanted, fills: Fills) -> CacheEvents {
+        let Some(first) = wanted[0] else { return CacheEvents::NONE };
+        let events = self.prefetch_line::<COMMON>(first, fills, 0);
+        wanted[1].map_or(events, |second| events + self.prefetch_second_line::<COMMON>(second, fills))
     }
 
     #[inline(never)]
-    fn prefetch_second_line<const COMMON: bool>(&mut self, line: Line, fills: Fills) -> Effects {
+    fn prefetch_second_line<const COMMON: bool>(&mut self, line: Line, fills: Fills) -> CacheEvents {
         self.prefetch_line::<COMMON>(line, fills, 1)
     }
 
     #[inline(always)]
-    fn prefetch_line<const COMMON: bool>(&mut self, line: Line, fills: Fills, index: usize) -> Effects {
-        let Some(Outcome { served, effects }) = self.bring(self.design::<COMMON>(), line, fills) else {
-            return Effects::NONE;
+    fn prefetch_line<const COMMON: bool>(&mut self, line: Line, fills: Fills, index: usize) -> CacheEvents {
+        let Some(AccessResult { served, events }) = self.bring(self.design::<COMMON>(), line, fills) else {
+            return CacheEvents::NONE;
         };
         if !COMMON {
             self.prefetched[index] = Some((line, served));
         }
-        effects
+        events
             + match served {
-                Served::L2 => Effect::PrefetchFromL2,
-                Served::Memory => Effect::PrefetchFromMemory,
-                _ => Effect::PrefetchFromNearby,
+                Served::L2 => CacheEvent::PrefetchFromL2,
+                Served::Memory => CacheEvent::PrefetchFromMemory,
+                _ => CacheEvent::PrefetchFromNearby,
             }
     }
 
     /// A prefetch instruction for this level. A line that is near enough counts as found in L1.
-    pub fn preload(&mut self, line: Line, level: u32) -> Outcome {
+    pub fn preload(&mut self, line: Line, level: u32) -> AccessResult {
         let found = match level {
             1 => self.bring(self.design, line, Fills::L1),
             _ if self.l1d.contains(self.design.l1d, line) || self.l2.contains(self.design.l2, line) => None,
@@ -237,72 +249,76 @@ impl<'a> PrivateCaches<'a> {
         found.unwrap_or(Served::L1.into())
     }
 
-    /// Claims a line in L1D for a store of all of it, without fetching it.
-    fn allocate(&mut self, line: Line) -> Effects {
-        let in_l2 = match self.design.inclusive && !self.l2.hit(self.design.l2, line, false) {
-            true => self.fill_l2(self.design, line, false) + Effect::L2Allocation,
-            false => Effects::NONE,
+    /// Allocates a line in L1D for a store of all of it, without fetching it.
+    fn allocate(&mut self, line: Line) -> CacheEvents {
+        let in_l2 = if self.design.inclusive && !self.l2.hit(self.design.l2, line, false) {
+            self.fill_l2(self.design, line, false) + CacheEvent::L2Allocation
+        } else {
+            CacheEvents::NONE
         };
         in_l2 + self.fill_l1d(self.design, line, true)
     }
 
     #[inline(always)]
-    fn fill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> Effects {
+    fn fill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> CacheEvents {
         match self.l1d.fill(design.l1d, line, dirty, |_| false) {
-            Some(Departure { line, dirty: true, .. }) => self.write_l2(line) + Effect::L1dVictim,
-            Some(Departure { line, .. }) if !design.inclusive && !self.l2.hit(design.l2, line, false) => {
+            Some(Victim { line, dirty: true, .. }) => self.write_l2(line) + CacheEvent::L1dVictim,
+            Some(Victim { line, .. }) if !design.inclusive && !self.l2.hit(design.l2, line, false) => {
                 self.fill_l2(design, line, false)
             }
-            _ => Effects::NONE,
+            _ => CacheEvents::NONE,
         }
     }
 
     /// A fetch or a table walk, which L1D never sees.
     #[inline(never)]
-    pub fn read_through_l2(&mut self, line: Line) -> Outcome {
-        match self.l2.hit(self.design.l2, line, false) {
-            true => Served::L2.into(),
-            false => self.refill_l2(self.design, line),
+    pub fn read_through_l2(&mut self, line: Line) -> AccessResult {
+        if self.l2.hit(self.design.l2, line, false) {
+            Served::L2.into()
+        } else {
+            self.refill_l2(self.design, line)
         }
     }
 
     #[inline(always)]
-    fn refill_l2(&mut self, design: Design, line: Line) -> Outcome {
-        let Outcome { served, effects } = self.read_shared(design, line);
-        Outcome { served, effects: effects + self.fill_l2(design, line, false) }
+    fn refill_l2(&mut self, design: Design, line: Line) -> AccessResult {
+        let AccessResult { served, events } = self.read_shared(design, line);
+        AccessResult { served, events: events + self.fill_l2(design, line, false) }
     }
 
     #[inline(never)]
-    fn write_l2(&mut self, line: Line) -> Effects {
-        match self.l2.hit(self.design.l2, line, true) {
-            true => Effect::L2Write.into(),
-            false => self.fill_l2(self.design, line, true) + Effect::L2Write + Effect::L2Allocation,
+    fn write_l2(&mut self, line: Line) -> CacheEvents {
+        if self.l2.hit(self.design.l2, line, true) {
+            CacheEvent::L2Write.into()
+        } else {
+            self.fill_l2(self.design, line, true) + CacheEvent::L2Write + CacheEvent::L2Allocation
         }
     }
 
     /// An inclusive L2 does not see L1D's hits, so it spares L1D's lines where it can.
     #[inline(always)]
-    fn fill_l2(&mut self, design: Design, line: Line, dirty: bool) -> Effects {
+    fn fill_l2(&mut self, design: Design, line: Line, dirty: bool) -> CacheEvents {
         let l1d = &self.l1d;
         let keep = move |old| design.inclusive && l1d.contains(design.l1d, old);
-        let Some(gone) = self.l2.fill(design.l2, line, dirty, keep) else { return Effects::NONE };
-        let dirty_above = gone.was_to_be_kept && self.recall(gone.line);
-        self.after_departure(design, gone.line);
-        self.leave_l2(gone, dirty_above, Effect::L2Victim)
+        let Some(gone) = self.l2.fill(design.l2, line, dirty, keep) else { return CacheEvents::NONE };
+        let dirty_above = gone.was_to_be_kept && self.back_invalidate(gone.line);
+        self.after_eviction(design, gone.line);
+        self.leave_l2(gone, dirty_above, CacheEvent::L2Victim)
     }
 
-    /// Writes a line back from L2 if either copy was dirty. `cause` is the effect that this has.
+    /// Writes a line back from L2 if either copy was dirty. `cause` is the event that this counts as.
     #[inline(always)]
-    fn leave_l2(&self, gone: Departure, dirty_above: bool, cause: Effect) -> Effects {
-        match gone.dirty || dirty_above {
-            true => self.write_shared(gone.line) + cause + Effects::when(dirty_above, Effect::L1dCleaned),
-            false => Effects::NONE,
+    fn leave_l2(&self, gone: Victim, dirty_above: bool, cause: CacheEvent) -> CacheEvents {
+        if gone.dirty || dirty_above {
+            self.write_shared(gone.line) + cause + CacheEvents::when(dirty_above, CacheEvent::L1dCleaned)
+        } else {
+            CacheEvents::NONE
         }
     }
 
     /// Takes a line that is leaving an inclusive L2 out of L1D too. Returns whether it was dirty.
     #[cold]
-    fn recall(&mut self, line: Line) -> bool {
+    fn back_invalidate(&mut self, line: Line) -> bool {
         self.l1d.flush(line, true).is_some_and(|found| found.dirty)
     }
 
@@ -325,19 +341,19 @@ mod tests {
         PrivateCaches::new(&config, Box::leak(Box::new(SharedSide::new(&config, &NO_RAM))), 0)
     }
 
-    fn access<const IS_STORE: bool>(caches: &mut PrivateCaches, address: u64) -> Outcome {
+    fn access<const IS_STORE: bool>(caches: &mut PrivateCaches, address: u64) -> AccessResult {
         caches.access::<IS_STORE>(address, 8)
     }
 
     #[test]
     fn whole_lines_start_streaming_and_single_words_never_do() {
         let refills_and_l2_writes = |step| {
-            let (mut caches, addresses) =
-                (caches("base = 'cortex-a53'"), (0x10000..0x10000 + 10 * LINE).step_by(step));
-            let outcomes: Vec<_> = addresses.map(|address| access::<true>(&mut caches, address)).collect();
-            let written = Effects::from(Effect::L2Write) + Effect::L2Allocation;
-            let refills = outcomes.iter().filter(|outcome| outcome.served == Served::Memory).count();
-            [refills, outcomes.iter().filter(|outcome| outcome.effects == written).count()]
+            let mut caches = caches("base = 'cortex-a53'");
+            let addresses = (0x10000..0x10000 + 10 * LINE).step_by(step);
+            let results: Vec<_> = addresses.map(|address| access::<true>(&mut caches, address)).collect();
+            let written = CacheEvents::from(CacheEvent::L2Write) + CacheEvent::L2Allocation;
+            let refills = results.iter().filter(|result| result.served == Served::Memory).count();
+            [refills, results.iter().filter(|result| result.events == written).count()]
         };
         assert_eq!([8, 64].map(refills_and_l2_writes), [[4, 6], [10, 0]]);
     }
@@ -345,10 +361,14 @@ mod tests {
     #[test]
     fn an_inclusive_l2_that_must_evict_takes_the_line_from_l1d_too() {
         let mut caches = caches("l1d = { size = 128, ways = 2 }\nl2 = { size = 128, ways = 1 }");
-        let effects = [1, 2, 3].map(|line| access::<true>(&mut caches, line * LINE).effects);
+        let events = [1, 2, 3].map(|line| access::<true>(&mut caches, line * LINE).events);
         assert_eq!(
-            effects,
-            [Effects::NONE, Effects::NONE, Effects::from(Effect::L1dCleaned) + Effect::L2Victim]
+            events,
+            [
+                CacheEvents::NONE,
+                CacheEvents::NONE,
+                CacheEvents::from(CacheEvent::L1dCleaned) + CacheEvent::L2Victim
+            ]
         );
     }
 
@@ -358,14 +378,14 @@ mod tests {
             "l1d = { size = 64, ways = 1 }\nl2 = { size = 64, ways = 1 }\nl3 = { size = 128, ways = 2 }",
         );
         assert_eq!(access::<true>(&mut caches, LINE).served, Served::Memory);
-        let written = Effects::from(Effect::L1dCleaned) + Effect::L2Victim + Effect::L3Write;
+        let written = CacheEvents::from(CacheEvent::L1dCleaned) + CacheEvent::L2Victim + CacheEvent::L3Write;
         assert_eq!(
             access::<false>(&mut caches, 2 * LINE),
-            Outcome { served: Served::Memory, effects: written }
+            AccessResult { served: Served::Memory, events: written }
         );
-        let outcomes = [1, 3, 4].map(|line| access::<false>(&mut caches, line * LINE));
-        let evicts_line_1 = Outcome { served: Served::Memory, effects: Effect::L3WriteBack.into() };
-        assert_eq!(outcomes, [Served::L3.into(), Served::Memory.into(), evicts_line_1]);
+        let results = [1, 3, 4].map(|line| access::<false>(&mut caches, line * LINE));
+        let evicts_line_1 = AccessResult { served: Served::Memory, events: CacheEvent::L3WriteBack.into() };
+        assert_eq!(results, [Served::L3.into(), Served::Memory.into(), evicts_line_1]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 
 use super::*;
 use crate::profile::Profile;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -42,7 +42,8 @@ impl Reference {
         if is_maintenance {
             return;
         }
-        let (cache, counts) = (&mut self.caches[core], &mut self.counts[core]);
+        let cache = &mut self.caches[core];
+        let counts = &mut self.counts[core];
         let old = cache.iter().position(|held| held.0 == line).map(|at| cache.remove(at));
         counts[0] += u64::from(old.is_none());
         cache.push((line, matches!(step, Step::Store) || old.is_some_and(|old| old.1)));
@@ -52,10 +53,10 @@ impl Reference {
     }
 }
 
-fn add(counts: &mut Counts, effects: Effects) {
-    let kinds = [Effect::L1dVictim, Effect::L1dCleaned, Effect::L1dInvalidated];
+fn add(counts: &mut Counts, events: CacheEvents) {
+    let kinds = [CacheEvent::L1dVictim, CacheEvent::L1dCleaned, CacheEvent::L1dInvalidated];
     for (count, kind) in counts[1..].iter_mut().zip(kinds) {
-        effects.for_each(|index| *count += u64::from(index == kind as usize));
+        *count += events.indices().filter(|&index| index == kind as usize).count() as u64;
     }
 }
 
@@ -72,26 +73,27 @@ fn play(
     let mut all: Vec<_> = (0..cores).map(|core| PrivateCaches::new(&config, &shared, core)).collect();
     let mut counts = vec![Counts::default(); cores];
     for &(core, step, line) in steps {
-        let (caches, counts, address) =
-            (&mut all[core % cores], &mut counts[core % cores], u64::from(line) * LINE);
-        caches.obey_snoops(|effects| add(counts, effects));
-        let mut clean = |invalidate| Outcome {
+        let caches = &mut all[core % cores];
+        let counts = &mut counts[core % cores];
+        let address = u64::from(line) * LINE;
+        caches.obey_snoops(|events| add(counts, events));
+        let mut clean = |invalidate| AccessResult {
             served: Served::L1,
-            effects: caches.maintain_line(line, Maintenance { invalidate, to_memory: true }),
+            events: caches.maintain_line(line, Maintenance { invalidate, to_memory: true }),
         };
-        let outcome = match step {
+        let result = match step {
             Step::Clean => clean(false),
             Step::CleanAndInvalidate => clean(true),
             Step::Load => caches.access::<false>(address, 8),
             Step::Store => caches.access::<true>(address, 8),
         };
-        counts[0] += u64::from(outcome.served != Served::L1);
-        add(counts, outcome.effects);
+        counts[0] += u64::from(result.served != Served::L1);
+        add(counts, result.events);
         after_each(&mut all);
     }
-    all.iter_mut()
-        .zip(&mut counts)
-        .for_each(|(caches, counts)| caches.obey_snoops(|effects| add(counts, effects)));
+    for (caches, counts) in all.iter_mut().zip(&mut counts) {
+        caches.obey_snoops(|events| add(counts, events));
+    }
     counts
 }
 
@@ -101,12 +103,14 @@ fn steps(lines: Line) -> impl Strategy<Value = Vec<(usize, Step, Line)>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded(150))]
 
     #[test]
     fn every_core_counts_as_the_reference_does(cores in 2..=8usize, steps in steps(9), inclusion in "inclusive|victim") {
         let mut reference = Reference { caches: vec![Vec::new(); cores], counts: vec![Counts::default(); cores] };
-        steps.iter().for_each(|&(core, step, line)| reference.take(core % cores, step, line));
+        for &(core, step, line) in &steps {
+            reference.take(core % cores, step, line);
+        }
         let file = format!(
             "l1d = {{ size = 256, ways = {WAYS}, replacement = 'lru' }}\nl2 = {{ size = '4K', inclusion = '{inclusion}' }}\n\
              prefetcher = {{ loads = 'none', stores = 'none' }}"
@@ -123,7 +127,9 @@ proptest! {
              l3 = {{ size = {l3}, ways = 4 }}\nprefetcher = {{ loads = '{fills}', stores = '{fills}', training = 2 }}"
         );
         play(&file, cores, &steps, |all| {
-            all.iter_mut().for_each(|caches| caches.obey_snoops(drop));
+            for caches in all.iter_mut() {
+                caches.obey_snoops(drop);
+            }
             for line in 0..24 {
                 let copies = |caches: &PrivateCaches| [&caches.l1d, &caches.l2].map(|cache| cache.is_dirty(line));
                 let holders: Vec<_> = all.iter().map(copies).filter(|copies| *copies != [None; 2]).collect();
