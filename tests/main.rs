@@ -42,6 +42,7 @@ mod samples;
 #[cfg(target_os = "linux")] // For its pseudo-terminals.
 mod serial;
 mod silicon;
+mod stored;
 mod suite;
 mod sweeps;
 mod together;
@@ -49,3 +50,13 @@ mod trees;
 mod trust;
 mod u_boot;
 mod workflow;
+
+/// The set-up of every property test: the same cases on each run, and no files left behind.
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0x5eed),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
