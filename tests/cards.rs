@@ -44,9 +44,12 @@ fn flashing_twice_and_undoing_leaves_the_card_byte_for_byte() {
         ("uboot", "Image", "extlinux/extlinux.conf", Some(b"default linux\nlabel linux\n\tkernel /Image\n")),
         ("uboot", "boot.scr", "extlinux/extlinux.conf", None),
     ] {
-        let (folder, config) = (Folder::new(), format!("card/{config}"));
+        let folder = Folder::new();
+        let config = format!("card/{config}");
         folder.write(&format!("card/{marker}"), "theirs").write("card/kernel8.img", "Linux");
-        text.map(|text| folder.write(&config, text));
+        if let Some(text) = text {
+            folder.write(&config, text);
+        }
         let before = snapshot(folder.path("card"));
         for _ in 0..2 {
             folder.run(&format!("flash --board {board} --to card")).ok();
@@ -131,7 +134,9 @@ fn any_sequence_of_flashes_edits_and_undos_leaves_only_the_edits() {
             {
                 folder.write(&format!("card/{name}"), "theirs");
             }
-            has_folder.then(|| fs::create_dir(folder.path("card/extlinux")).unwrap());
+            if has_folder {
+                fs::create_dir(folder.path("card/extlinux")).unwrap();
+            }
             pi.map(|text| folder.write("card/config.txt", text));
             u_boot.map(|text| folder.write(EXTLINUX, text));
             folder.write("mine.toml", CUSTOM_BOARD);
@@ -140,11 +145,14 @@ fn any_sequence_of_flashes_edits_and_undos_leaves_only_the_edits() {
         for step in steps.into_iter().chain(["rpi4", "undo"]) {
             match step {
                 "undo" => drop(card.run("flash --to card --undo")),
-                "edit" => [&card, &twin].into_iter().for_each(|folder| {
-                    for name in pi.map(|_| "card/config.txt").into_iter().chain(u_boot.map(|_| EXTLINUX)) {
-                        folder.write(name, format!("b=2\n{}", folder.read(name)));
+                "edit" => {
+                    for folder in [&card, &twin] {
+                        for name in pi.map(|_| "card/config.txt").into_iter().chain(u_boot.map(|_| EXTLINUX))
+                        {
+                            folder.write(name, format!("b=2\n{}", folder.read(name)));
+                        }
                     }
-                }),
+                }
                 "copy" => {
                     let copy = fs::read(card.path("card/config.txt")).unwrap_or_default();
                     for folder in [&card, &twin] {
@@ -186,7 +194,9 @@ fn lines_that_the_user_put_inside_the_block_are_kept() {
         "[cm4]\r\notg_mode=1\r\n[all]\r\narm_freq=600\r\nenable_uart=1\r\n"
     );
 
-    let (folder, name, theirs) = (Folder::new(), "extlinux/extlinux.conf", "label linux\n  kernel /Image\n");
+    let folder = Folder::new();
+    let name = "extlinux/extlinux.conf";
+    let theirs = "label linux\n  kernel /Image\n";
     folder.write(name, theirs).run("flash --board uboot --to .").ok();
     let edited = folder
         .read(name)
@@ -216,7 +226,9 @@ fn a_card_from_the_first_release_is_flashed_again_and_undone() {
             block(" (it made this file)\nlabel baremeter\n    kernel /baremeter.img\ndefault baremeter\n");
         folder.write("card/config.txt", format!("a=1{pi}")).write("card/extlinux/extlinux.conf", u_boot);
         folder.write("card/baremeter.img", folder.image());
-        again.iter().for_each(|board| drop(folder.run(&format!("flash --board {board} --to card")).ok()));
+        for board in again.iter() {
+            folder.run(&format!("flash --board {board} --to card")).ok();
+        }
         folder.run("flash --to card --undo").ok();
         assert_eq!(snapshot(folder.path("card")), before);
     }

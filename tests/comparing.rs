@@ -95,7 +95,7 @@ fn a_gate_fails_on_what_is_gone_and_not_on_what_is_new() {
 fn diff_names_what_differs_between_the_targets_and_a_gate_refuses_them() {
     let folder = Folder::new();
     let log = |name: &str, options: &str| {
-        drop(folder.run(&format!("run stores -e instructions --log {name} {options}")).ok())
+        drop(folder.run(&format!("run stores -e instructions --log {name} {options}")).ok());
     };
     log("a", "");
     for (options, status, remark) in [

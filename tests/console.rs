@@ -106,7 +106,8 @@ fn a_measurement_leaves_the_counters_as_it_found_them() {
 
 #[test]
 fn disable_freezes_reset_zeroes_and_the_cycle_counter_is_ctr31() {
-    let (exec, cycles) = (format!("exec stores core=1 el=0\ncat {CTR}\n"), "/dev/core0001/ctr31");
+    let exec = format!("exec stores core=1 el=0\ncat {CTR}\n");
+    let cycles = "/dev/core0001/ctr31";
     let script = format!(
         "{}{exec}echo disable > {CTR}ctl\n{exec}echo reset > {CTR}ctl\necho enable > {CTR}ctl\n{}{exec}cat {cycles}\n",
         enable(CTR, "user", "data miss"),
@@ -135,10 +136,8 @@ fn a_bad_line_gets_an_error_changes_nothing_and_the_rest_still_run() {
         ("exec stores core=2", "no core 2"),
         (&long, "longer than 16384"),
     ];
-    let (lines, state): (String, _) = (
-        wrong.iter().map(|(line, _)| format!("{line}\r\n")).collect(),
-        format!("cat {CTR}ctl\r\ncat {CTR}\r\n"),
-    );
+    let lines: String = wrong.iter().map(|(line, _)| format!("{line}\r\n")).collect();
+    let state = format!("cat {CTR}ctl\r\ncat {CTR}\r\n");
     let ran = console(
         "",
         &format!("\u{feff}{}echo 9 > {CTR}\n{state}{lines}{state}", enable(CTR, "user", "data miss")),

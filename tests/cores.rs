@@ -100,7 +100,8 @@ fn the_smallest_and_the_largest_figures_that_a_file_may_have_run() {
 fn random_core(seed: u64) -> Value {
     let mut random = Rng::with_seed(seed);
     let mut core = json!({"line": 64, "l3": false, "dtlb": {"entries": random.u64(4..=96)}});
-    let (mut least, levels) = (8 << 10, random.usize(2..=3));
+    let mut least = 8 << 10;
+    let levels = random.usize(2..=3);
     for (name, latencies) in [("l1d", 2..6), ("l2", 8..25), ("l3", 30..80)].into_iter().take(levels) {
         let ways = *random.choice(&[1, 2, 3, 4, 4, 5, 6, 8, 8, 11, 12, 16]).unwrap();
         let size = (0..).map(|bits| (ways * 64) << bits).find(|&size: &u64| size >= least).unwrap()
@@ -127,7 +128,8 @@ fn probe_recovers(seeds: std::ops::Range<u64>) {
                 [&core, found].map(|figures| figures[level]["latency"].as_u64().expect(&context));
             assert!(real.abs_diff(probed) <= 1, "{context}");
         }
-        let (ways, policy) = (core["l1d"]["ways"].as_u64().unwrap(), &core["l1d"]["replacement"]);
+        let ways = core["l1d"]["ways"].as_u64().unwrap();
+        let policy = &core["l1d"]["replacement"];
         let is_like_lru = ways == 1 || (policy == "plru" && (ways == 2 || !ways.is_power_of_two()));
         assert_eq!(
             found["l1d"]["replacement"],
@@ -154,7 +156,8 @@ fn a_probed_file_gives_the_same_counts(cpu: &str) {
     assert!(!shown.contains("could not tell"), "{shown}");
     let [built_in, probed] = [cpu, "core.toml"].map(|cpu| folder.measure(&format!("run --cpu {cpu}")));
     // Each figure is spelt out, and is the one that the base has.
-    let (file, base) = (folder.read("core.toml"), Profile::named(cpu).unwrap());
+    let file = folder.read("core.toml");
+    let base = Profile::named(cpu).unwrap();
     for key in [
         "l1d.size",
         "l1d.ways",
@@ -183,7 +186,9 @@ fn a_probed_file_gives_the_same_counts_as_its_core() {
 #[test]
 #[ignore = "takes minutes"]
 fn each_built_in_cores_probed_file_gives_the_same_counts_at_length() {
-    built_in_names().for_each(a_probed_file_gives_the_same_counts);
+    for name in built_in_names() {
+        a_probed_file_gives_the_same_counts(name);
+    }
 }
 
 #[test]

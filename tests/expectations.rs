@@ -47,8 +47,8 @@ fn what_is_wrong_absent_or_uncounted_exits_1_with_its_line() {
 
 #[test]
 fn a_malformed_file_exits_2_with_its_line() {
-    let (deep, long) =
-        (format!("[a]\nb = {}", "[".repeat(5000)), format!("[a]\nr3 = '{}1'", "(".repeat(5000)));
+    let deep = format!("[a]\nb = {}", "[".repeat(5000));
+    let long = format!("[a]\nr3 = '{}1'", "(".repeat(5000));
     for (expectations, message) in [
         ("", "e.toml:1: the file has no expectation"),
         ("# only\nsource = 'model'", "e.toml:1: the file has no expectation"),

@@ -164,7 +164,8 @@ impl Folder {
             "guest.rs",
             "#![no_std]\ncore::arch::global_asm!(include_str!(\"guest.s\"), options(raw));",
         );
-        let (mut compile, mut link) = (rustc(), Command::new(toolchain.linker().unwrap()));
+        let mut compile = rustc();
+        let mut link = Command::new(toolchain.linker().unwrap());
         compile
             .args(["--crate-type=lib", "--edition=2021", "--emit=obj", "--target", SOFT_FLOAT, "guest.rs"])
             .arg(target.flag());
@@ -244,8 +245,9 @@ pub fn upload(code: &[u8]) -> String {
         wire::CRC32,
     };
     let crc = CRC32.checksum(code);
-    let shape = UploadHeader { code: code.len() as u64, data: 0, zeros: 0, heap: 0, data_address: DATA, crc };
-    format!("{}\n{}\n", Command::Reserve(shape), Command::Piece { offset: 0, text: encode(&deflate(code)) })
+    let header =
+        UploadHeader { code: code.len() as u64, data: 0, zeros: 0, heap: 0, data_address: DATA, crc };
+    format!("{}\n{}\n", Command::Reserve(header), Command::Piece { offset: 0, text: encode(&deflate(code)) })
 }
 
 /// A running process's peak resident memory, from Linux's `/proc`.

@@ -82,14 +82,16 @@ fn behind_filter(
     mut filter: impl FnMut(u8, &[u8]) -> bool + Send + 'static,
 ) -> (Running, String) {
     let board = power_on(folder, "-serial unix:uart,server=on,wait=on");
-    let (listener, uart) = (TcpListener::bind("127.0.0.1:0").unwrap(), folder.path("uart"));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let uart = folder.path("uart");
     let address = listener.local_addr().unwrap();
     eventually("QEMU's socket", || fs::metadata(&uart).ok());
     thread::spawn(move || {
-        let (client, uart) =
-            (listener.accept().unwrap().0, eventually("QEMU", || UnixStream::connect(&uart).ok()));
+        let client = listener.accept().unwrap().0;
+        let uart = eventually("QEMU", || UnixStream::connect(&uart).ok());
         client.set_nodelay(true).unwrap();
-        let (said, mut buffer) = (Arc::new(Mutex::new(Vec::new())), [0; 4096]);
+        let said = Arc::new(Mutex::new(Vec::new()));
+        let mut buffer = [0; 4096];
         thread::scope(|scope| {
             scope.spawn(|| {
                 let mut buffer = [0; 4096];
@@ -113,7 +115,8 @@ fn behind_filter(
 
 /// Debian's U-Boot takes any key. This lets none through until `stop` has been typed during the countdown.
 fn only_stopped_by(stop: &'static [u8]) -> impl FnMut(u8, &[u8]) -> bool {
-    let (mut typed, mut is_stopped) = (Vec::new(), false);
+    let mut typed = Vec::new();
+    let mut is_stopped = false;
     move |key, said| {
         if !is_stopped {
             let line = said.rsplit(|&byte| byte == b'\n').next().unwrap();
@@ -138,7 +141,8 @@ fn a_countdown_that_only_one_key_stops_is_stopped_at_length_with_u_boot() {
 #[test]
 #[ignore = "needs u-boot-qemu, and is long"]
 fn a_lost_line_end_is_typed_again_at_length_with_u_boot() {
-    let (folder, mut is_first) = (Folder::new(), true);
+    let folder = Folder::new();
+    let mut is_first = true;
     let (_board, port) = behind_filter(&folder, move |key, _| key != b'\r' || !std::mem::take(&mut is_first));
     assert_eq!(
         counts(&folder.measure(&format!("flash --board uboot --port {port}")), "INST_RETIRED"),

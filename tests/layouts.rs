@@ -158,7 +158,9 @@ fn what_would_keep_u_boot_from_our_label_is_named() {
         (&[("etc/a", ""), ("usr/a", ""), ("vmlinuz", "")], "boots from another partition"),
         (&[(EXTLINUX, "label a\nfdtdir /t"), ("t/a.dtb", "acme,uart")], "its console is acme,uart"),
     ];
-    cases.iter().for_each(|(files, message)| refused("--board uboot --to card", files, message));
+    for (files, message) in cases.iter() {
+        refused("--board uboot --to card", files, message);
+    }
     refused(
         "--board uboot --to card/boot",
         &[("boot.scr", ""), ("boot/Image", "")],

@@ -49,3 +49,27 @@ fn the_example_links_outside_the_checkout_with_no_allocator_and_never_shows_a_fa
         4
     );
 }
+
+#[test]
+fn the_code_on_the_librarys_page_compiles_outside_the_checkout() {
+    let page = fs::read_to_string(checkout("docs/library.md")).unwrap();
+    let blocks: Vec<&str> =
+        page.split("```rust\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    assert!(!blocks.is_empty());
+    let mut source = String::from("#![no_std]\nfn work() {}\n");
+    for (number, block) in blocks.iter().enumerate() {
+        source +=
+            &format!("pub fn block_{number}() -> Result<(), baremeter_pmu::Error> {{\n{block}Ok(())\n}}\n");
+    }
+    let manifest = format!(
+        "[package]\nname = 'user'\nedition = '2021'\n[dependencies]\nbaremeter-pmu.path = {:?}\n",
+        checkout("pmu")
+    );
+    let folder = Folder::new();
+    folder.write("Cargo.toml", manifest).write("src/lib.rs", source);
+    for profile in ["dev", "release"] {
+        let mut build = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap().cargo("build", &[]);
+        build.args(["--profile", profile, "--offline", "--target-dir", "target"]);
+        Ran::from(build.current_dir(folder.path("")).output().unwrap()).ok();
+    }
+}

@@ -84,7 +84,8 @@ fn every_way_of_saving_a_log_gives_the_clean_result() {
 
 #[test]
 fn damage_exits_3_and_names_the_line_even_where_an_expectation_would_fail() {
-    let (folder, line) = (Folder::new(), line_of("L1D_CACHE is 122"));
+    let folder = Folder::new();
+    let line = line_of("L1D_CACHE is 122");
     folder.write("e.toml", "[read_access]\nL1D_CACHE = 5");
     let record = SUITE.lines().nth(line - 1).unwrap();
     let earlier_boot = resealed(|record| record.replace("is 52", "is 53"));
@@ -132,9 +133,14 @@ fn half_a_gigabyte_with_an_endless_line_is_checked_in_under_50_mib() {
         .spawn()
         .unwrap();
     let mut input = child.stdin.take().unwrap();
-    let (endless, boots) = ([b'x'; 1 << 20], SUITE.repeat((1 << 20) / SUITE.len()));
-    (0..400).try_for_each(|_| input.write_all(&endless)).unwrap();
-    (0..100).try_for_each(|_| input.write_all(boots.as_bytes())).unwrap();
+    let endless = [b'x'; 1 << 20];
+    let boots = SUITE.repeat((1 << 20) / SUITE.len());
+    for _ in 0..400 {
+        input.write_all(&endless).unwrap();
+    }
+    for _ in 0..100 {
+        input.write_all(boots.as_bytes()).unwrap();
+    }
     assert!(peak_memory_mib(child.id()) < 50);
     drop(input);
     Ran::from(child.wait_with_output().unwrap()).ok().prints("L1D_CACHE_REFILL is 241");

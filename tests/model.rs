@@ -5,9 +5,11 @@ use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
 
 /// A write-back cache with true LRU, as plainly as it can be written.
 fn reference(accesses: &[(u64, bool)], sets: u64, ways: usize) -> [i64; 3] {
-    let (mut cache, mut counts) = (vec![Vec::<(u64, bool)>::new(); sets as usize], [0; 3]);
+    let mut cache = vec![Vec::<(u64, bool)>::new(); sets as usize];
+    let mut counts = [0; 3];
     for &(address, is_store) in accesses {
-        let (line, set) = (address / 64, &mut cache[(address / 64 % sets) as usize]);
+        let line = address / 64;
+        let set = &mut cache[(address / 64 % sets) as usize];
         let found = set.iter().position(|entry| entry.0 == line).map(|at| set.remove(at));
         counts[usize::from(is_store)] += i64::from(found.is_none());
         if set.len() == ways {
@@ -132,7 +134,8 @@ fn tlbs_walk_four_levels_through_l2_and_obey_tlbi() {
 #[test]
 fn code_refills_l1i_once_for_each_line_until_it_is_warm() {
     // 100 lines with the `ret`, of which the empty kernel takes one.
-    let (events, body) = (["L1I_CACHE_REFILL", "L1I_CACHE"], ".rept 16 * 100 - 1; nop; .endr");
+    let events = ["L1I_CACHE_REFILL", "L1I_CACHE"];
+    let body = ".rept 16 * 100 - 1; nop; .endr";
     assert_counts("--cache cold", events, &[(body, [99, 99])]);
     assert_counts("--cache warm", events, &[(body, [0, 99])]);
 }
@@ -140,7 +143,8 @@ fn code_refills_l1i_once_for_each_line_until_it_is_warm() {
 #[test]
 fn the_prefetcher_is_what_keeps_outer_refills_low() {
     let line = "run write_access write_eviction -e l1d_cache_refill,l1d_cache_refill_inner,l1d_cache_refill_outer --prefetch";
-    let (on, off) = (measure(&format!("{line} on")), measure(&format!("{line} off")));
+    let on = measure(&format!("{line} on"));
+    let off = measure(&format!("{line} off"));
     assert_eq!(
         (counts(&off, "L1D_CACHE_REFILL_OUTER"), counts(&off, "L1D_CACHE_REFILL_INNER")),
         (vec![31, 241], vec![0, 0])

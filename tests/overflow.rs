@@ -11,7 +11,8 @@ fn is_prompt_with(options: &str) {
     for (event, el, latest) in
         [(MEM_ACCESS, 1, 3), (MEM_ACCESS, 0, 3), (INST_RETIRED, 0, 9), (INST_RETIRED, 1, 9 + 2)]
     {
-        let (folder, source) = (Folder::new(), include_str!("guests/overflow.s"));
+        let folder = Folder::new();
+        let source = include_str!("guests/overflow.s");
         folder.assemble("guest", &format!(".equ EVENT, {event}\n.equ EL, {el}\n{source}"), 0x4020_0000, &[]);
         let out =
             folder.run(&format!("emulate guest --smp 2 --cpu cortex-a72 --timeout 60 {options}")).ok().out;
@@ -60,10 +61,12 @@ fn perf_counts_and_samples_known_misses_with_linux_with_gnu_libraries() {
         line.split_whitespace().map(|word| word.parse().unwrap_or_else(|_| panic!("{out}"))).collect()
     };
     let misses = f64::from(4 * 64 * 16384);
-    let (refills, branches) = (numbers("refills:"), numbers("branches:"));
+    let refills = numbers("refills:");
+    let branches = numbers("branches:");
     assert!(((refills[1] - refills[0]) / misses - 1.0).abs() < 0.01, "{out}");
     assert!(branches[0] > misses / 4.0 && (1.0..branches[0] / 10.0).contains(&branches[1]), "{out}");
-    let (heavy, light) = (numbers("heavy:")[0], numbers("light:")[0]);
+    let heavy = numbers("heavy:")[0];
+    let light = numbers("light:")[0];
     assert!(heavy + light >= 0.95 * misses / 10000.0, "{out}");
     assert!((heavy / (heavy + light) - 0.75).abs() < 0.02, "{out}");
 }

@@ -16,7 +16,8 @@ fn store_to(base: &str) -> String {
 #[test]
 #[ignore = "needs a C compiler"]
 fn arms_loops_in_c_count_as_the_built_ins_do_with_c() {
-    let (folder, store) = (Folder::new(), store_to("0x3C0000000"));
+    let folder = Folder::new();
+    let store = store_to("0x3C0000000");
     let read = like_arms("read_access", 30, "char *value = (char *)0x3C0000000 + (i*64);");
     let streams = [
         "0x3C0000000",
@@ -137,8 +138,8 @@ fn a_fault_gives_its_cause_address_and_place() {
 
 #[test]
 fn a_kernel_that_clobbers_every_register_cannot_hurt_the_harness() {
-    let (folder, clobber): (_, String) =
-        (Folder::new(), (0..30).map(|n| format!("mov x{n}, #-1\n")).collect());
+    let folder = Folder::new();
+    let clobber: String = (0..30).map(|n| format!("mov x{n}, #-1\n")).collect();
     folder.write("k.S", format!(".global k\nk: ldr x1, [x0]\n{clobber}mov sp, x0\nmovi v8.16b, #1\nret"));
     for el in [0, 1] {
         let results = folder.measure(&format!("run k.S stores --cache warm --repeat 3 --el {el}"));

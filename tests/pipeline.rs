@@ -213,7 +213,8 @@ fn core_bound_loop(random: &mut Rng) -> String {
 #[ignore = "needs llvm-mca"]
 fn core_bound_loops_take_about_as_long_as_llvm_mca_says_with_llvm_mca() {
     const ROUNDS: f64 = 1000.0;
-    let (folder, mut random) = (Folder::new(), Rng::with_seed(1));
+    let folder = Folder::new();
+    let mut random = Rng::with_seed(1);
     let bodies: Vec<String> = (0..50).map(|_| core_bound_loop(&mut random)).collect();
     let function = |(index, body)| format!(".global f{index:02}\nf{index:02}:\n1:\n{body}ret\n");
     folder.write("loops.S", bodies.iter().enumerate().map(function).collect::<String>());

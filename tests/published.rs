@@ -153,7 +153,8 @@ fn false_sharing_misses_as_on_a_cortex_a72() {
             format!("run sharing --together --core 0,1 --cpu cortex-a72 -p rounds=100000 -p gap={gap} -e r3");
         50.0 * values(&measure(&line), "L1D_CACHE_REFILL").iter().sum::<f64>()
     };
-    let (adjacent, padded) = (misses(4), misses(64));
+    let adjacent = misses(4);
+    let padded = misses(64);
     within_twofold(4_955_727.0, adjacent);
     assert!(padded < adjacent / 100.0, "{padded}");
 }

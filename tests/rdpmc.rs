@@ -25,7 +25,8 @@ impl Script {
 
 /// Every mode at `enable`, every mode after it, system-wide or not, with the window open and shut.
 fn every_case(core: usize) -> Script {
-    let (counter, neighbour) = (format!("/dev/core000{core}/ctr02"), format!("/dev/core000{core}/ctr31"));
+    let counter = format!("/dev/core000{core}/ctr02");
+    let neighbour = format!("/dev/core000{core}/ctr31");
     let elsewhere = format!("/dev/core000{}/ctr02", 1 - core);
     let mut script = Script::default();
     script.send(format!("echo 0x1234 > {neighbour}\necho 0x1234 > {elsewhere}\n"));
@@ -34,7 +35,8 @@ fn every_case(core: usize) -> Script {
             format!("core {core}, enabled in mode {before}, now {after}, systemwide {systemwide}: {step}")
         };
         let own_gate = |mode| [false, !systemwide, true][mode];
-        let (with_window, without) = ([false, true, true][after], [false, false, true][after]);
+        let with_window = [false, true, true][after];
+        let without = [false, false, true][after];
         let levels = if systemwide { "systemwide" } else { "nosystemwide" };
         script.send(format!(
             "echo {before} > {POLICY}\n{}echo 0x1234 > {counter}\necho {after} > {POLICY}\n",

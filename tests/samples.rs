@@ -69,9 +69,8 @@ fn random_kernels_that_change_their_memory_add_up_across_passes_and_repeats() {
     for options in ["", "--el 0 --core 1 --l1d 4K:2"] {
         let results = folder.measure(&format!("run k.S --repeat 3 -e {} {options}", passes.join(",")));
         for result in results["results"].as_array().unwrap() {
-            let (events, value) = (result["events"].as_object().unwrap(), |event: &str| {
-                result["events"][event]["value"].as_i64().unwrap()
-            });
+            let events = result["events"].as_object().unwrap();
+            let value = |event: &str| result["events"][event]["value"].as_i64().unwrap();
             assert!(
                 events.values().all(|reading| reading["min"] == reading["max"])
                     && result["notes"][0].is_null(),
@@ -193,7 +192,8 @@ fn a_kernel_that_writes_all_of_the_big_region_needs_no_more_ram() {
 
 #[test]
 fn a_prefetch_is_noted_everywhere_and_makes_estimates_of_what_it_could_change() {
-    let (folder, note) = (Folder::new(), "note: executed PRFM");
+    let folder = Folder::new();
+    let note = "note: executed PRFM";
     let line = "run --asm 'prfm plil1keep, [x0]; ldr x1, [x0]' -e l1d_cache,l1d_cache_refill --log log";
     folder.run(line).ok().prints("L1D_CACHE is 1\nL1D_CACHE_REFILL is 0 (estimated)\n").prints(note);
     assert!(notes(&folder.measure("check log")).contains("PRFM"));

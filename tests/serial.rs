@@ -45,7 +45,8 @@ fn boot(folder: &Folder) -> (Running, ChildStdin, ChildStdout) {
     let mut command = folder.command("emulate Image --smp 2");
     command.env("TMPDIR", folder.path("")).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut emulator = command.spawn().unwrap();
-    let (input, output) = (emulator.stdin.take().unwrap(), emulator.stdout.take().unwrap());
+    let input = emulator.stdin.take().unwrap();
+    let output = emulator.stdout.take().unwrap();
     (Running(emulator), input, output)
 }
 
@@ -58,13 +59,14 @@ impl Board {
         let folder = Folder::new();
         folder.image();
         let (emulator, mut input, output) = boot(&folder);
-        let (listener, client) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(None::<TcpStream>)));
-        let (port, current) = (format!("tcp:{}", listener.local_addr().unwrap()), client.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = Arc::new(Mutex::new(None::<TcpStream>));
+        let port = format!("tcp:{}", listener.local_addr().unwrap());
+        let current = client.clone();
         thread::spawn(move || {
             pump(output, &mut from_board, |bytes| {
-                drop(current.lock().unwrap().as_ref().map(|mut to| to.write_all(bytes)))
-            })
+                drop(current.lock().unwrap().as_ref().map(|mut to| to.write_all(bytes)));
+            });
         });
         thread::spawn(move || {
             for connection in listener.incoming().flatten() {
@@ -78,7 +80,8 @@ impl Board {
 
     /// On a pseudo-terminal, once it has reached its prompt.
     fn on_a_terminal(mut to_board: Fault, mut from_board: Fault) -> Self {
-        let (folder, (port, board, host)) = (Folder::new(), terminal());
+        let folder = Folder::new();
+        let (port, board, host) = terminal();
         folder.image();
         let (emulator, mut input, mut output) = boot(&folder);
         let mut booting = Vec::new();
@@ -149,7 +152,8 @@ fn the_firmwares_own_cleaning_gives_the_counts_of_the_models_shortcut() {
 
 /// Drops the byte after the first `marker` that passes.
 fn lose_after(marker: &'static [u8]) -> Fault {
-    let (mut seen, mut is_done) = (Vec::new(), false);
+    let mut seen = Vec::new();
+    let mut is_done = false;
     Box::new(move |bytes| {
         bytes.retain(|&byte| {
             let is_lost = !is_done && seen.ends_with(marker);
@@ -239,7 +243,7 @@ fn a_reset_command_that_hangs_is_ended() {
 fn a_byte_lost_from_a_consoles_reply_is_an_error_and_a_lost_line_end_is_sent_again() {
     let mut is_first = true;
     let lose_a_line_end = Box::new(move |bytes: &mut Vec<u8>| {
-        bytes.retain(|&byte| byte != b'\r' || !std::mem::take(&mut is_first))
+        bytes.retain(|&byte| byte != b'\r' || !std::mem::take(&mut is_first));
     });
     let board = Board::new(lose_a_line_end, lose_after(b"0x0000011"));
     let console = |script: &str| board.folder.pipe(script, &format!("console --port {}", board.port));

@@ -94,7 +94,8 @@ fn stock_qemu_counts_the_same_instructions_and_no_cache_event() {
 #[test]
 fn json_csv_and_text_hold_just_the_events_asked_for() {
     let line = "run stores -e PMU_EVENT_l1d_cache_refill,r04 -e bus_cycles";
-    let (results, reason) = (measure(line), "the model does not count it");
+    let results = measure(line);
+    let reason = "the model does not count it";
     let result = &results["results"][0];
     assert_eq!(
         [&results["schema"], &result["params"], &result["core"], &result["el"]],

@@ -27,7 +27,9 @@ fn a_spin_lock_loses_no_count_and_gives_the_same_events_in_ten_runs() {
         assert_eq!(results[0]["together"], json!((0..cores).collect::<Vec<_>>()));
         // Each core takes the lock 200 times, and arrives once.
         assert_eq!(counts(&json!({"results": results}), "STREX_PASS_SPEC"), vec![201; cores as usize]);
-        (1..10).for_each(|_| assert_eq!(spin_lock(&folder, cores, CONTENTION), results));
+        for _ in 1..10 {
+            assert_eq!(spin_lock(&folder, cores, CONTENTION), results);
+        }
     }
 }
 

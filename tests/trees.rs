@@ -11,7 +11,7 @@ use baremeter_firmware::platform::{
 };
 use baremeter_kernels::layout;
 use baremeter_protocol::fdt::{self, Fdt};
-use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use proptest::{prelude::*, sample::Index};
 use std::{fs, ops::Range, path::Path};
 use vm_fdt::{FdtReserveEntry, FdtWriter};
 
@@ -79,12 +79,20 @@ fn tree_with(
         (3, "serial@140", &console_cells, console_strings),
     ];
     for (depth, name, cells, strings) in rows {
-        open.drain(depth..).rev().try_for_each(|node| tree.end_node(node))?;
+        for node in open.drain(depth..).rev() {
+            tree.end_node(node)?;
+        }
         open.push(tree.begin_node(name)?);
-        cells.iter().try_for_each(|(name, value)| tree.property_array_u32(name, value))?;
-        strings.iter().try_for_each(|(name, value)| tree.property_string(name, value))?;
+        for (name, value) in cells.iter() {
+            tree.property_array_u32(name, value)?;
+        }
+        for (name, value) in strings.iter() {
+            tree.property_string(name, value)?;
+        }
     }
-    open.into_iter().rev().try_for_each(|node| tree.end_node(node))?;
+    for node in open.into_iter().rev() {
+        tree.end_node(node)?;
+    }
     tree.finish()
 }
 
@@ -136,17 +144,21 @@ fn a_cut_or_deeply_nested_tree_is_an_error() {
     assert!((0..whole.len()).all(|length| read(&whole[..length]).is_err()));
     let mut tree = FdtWriter::new().unwrap();
     let nodes: Vec<_> = (0..=fdt::MAX_DEPTH).map(|_| tree.begin_node("n").unwrap()).collect();
-    nodes.into_iter().rev().for_each(|node| tree.end_node(node).unwrap());
+    for node in nodes.into_iter().rev() {
+        tree.end_node(node).unwrap();
+    }
     assert_eq!(Fdt::new(&tree.finish().unwrap()).err(), Some(fdt::Error::TooDeep));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded(5000))]
 
     #[test]
     fn a_damaged_tree_gives_an_error_or_a_board_that_can_be_planned(edits in prop::collection::vec(any::<(Index, u8)>(), 1..6)) {
         let mut bytes = small_tree("baremeter.noautorun", "okay").unwrap();
-        edits.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        for (at, byte) in edits.iter() {
+            *at.get_mut(&mut bytes) = *byte;
+        }
         if let Ok((_, board)) = read(&bytes) {
             for chunk in free_chunks(&board.ram, &board.reserved, 0x20_0000).take(50) {
                 prop_assert!(board.ram.iter().any(|bank| bank.start <= chunk && chunk + layout::CHUNK <= bank.end));

@@ -13,7 +13,8 @@ use std::{
 /// U-Boot spins through its delays in seconds.
 pub fn power_on(folder: &Folder, options: &str) -> Running {
     let u_boot = env::var("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
-    let (mut board, output) = (qemu(), fs::File::create(folder.path("qemu.txt")).unwrap());
+    let mut board = qemu();
+    let output = fs::File::create(folder.path("qemu.txt")).unwrap();
     board
         .args(
             format!(
