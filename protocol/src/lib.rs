@@ -26,6 +26,7 @@ pub mod model;
 pub mod name;
 pub mod placement;
 pub mod plan;
+pub mod process;
 pub mod program;
 pub mod reading;
 pub mod transfer;
