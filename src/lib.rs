@@ -9,6 +9,7 @@ extern crate alloc;
 #[macro_use]
 extern crate baremeter_protocol;
 
+pub mod linux;
 pub mod measure;
 pub mod platform;
 pub mod pmc;
