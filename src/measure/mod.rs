@@ -4,6 +4,7 @@ pub mod cleaning;
 pub mod failure;
 pub mod linearity;
 pub mod outcome;
+pub mod regions;
 pub mod repeatability;
 pub mod retake;
 pub mod schedule;
