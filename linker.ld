@@ -19,8 +19,9 @@ SECTIONS
         __kernels_end = .;
     }
 
-    /* All that the harness runs while a sample is counted. The model may ignore the code behind it. */
+    /* All that the harness runs while a sample is counted. The model may ignore the code behind these two. */
     .window : ALIGN(4096) { *(.text.vectors) *(.text.window) }
+    .program_vectors : ALIGN(4096) { *(.text.program_vectors) }
     .text : ALIGN(4096) { *(.text .text.*) }
     .vector_state : { *(.vector_state) }
     .rodata : ALIGN(4096) { __rodata_start = .; *(.rodata .rodata.*) *(.got) }
@@ -49,4 +50,4 @@ SECTIONS
 
 ASSERT(_start == __image_start, "the Image header must come first")
 ASSERT(__head_end - __image_start <= 4096, "the boot stub must fit the one page that is identity-mapped")
-ASSERT(ADDR(.text) == 0xffff000000003000, "hypercall::UNCOUNTED_CODE must be where .text starts")
+ASSERT(ADDR(.text) == 0xffff000000004000, "hypercall::UNCOUNTED_CODE must be where .text starts")

@@ -1,6 +1,6 @@
 //! The commands and their help. Each command's options are beside its code.
 
-use crate::{commands::*, files, process, targets};
+use crate::{commands::*, files, process, program, targets};
 use anyhow::Result;
 use baremeter_protocol::input::BadInput;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -61,12 +61,14 @@ impl<Commands: Subcommand> CommandLine<Commands> {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Measure kernels, or with none Arm's L1D suite
+    /// Measure kernels or Linux programs, or with none Arm's L1D suite
     #[command(after_help = "\
 Examples:
   baremeter run stores -p lines=47 -e l1d_cache_refill,instructions
   baremeter run examples/matrix.c:by_columns --cpu cortex-a72 --format json
-  baremeter run --asm 'ldr x1, [x0]; add x2, x2, #1'")]
+  baremeter run --asm 'ldr x1, [x0]; add x2, x2, #1'
+  baremeter run build/gzip:deflate -- -c notes.txt
+  baremeter run . --bench sorting")]
     Run(run::Options),
     /// Measure a kernel at each value of a parameter, and find the step
     #[command(after_help = "\
@@ -122,6 +124,9 @@ Examples:
         after_help = "Example:\n  baremeter emulate Image --append console=ttyAMA0 -- -initrd initrd.gz"
     )]
     Emulate(emulate::Options),
+    /// Print the C header with which a Linux program marks the regions to count
+    #[command(after_help = "Example:\n  baremeter header > baremeter.h")]
+    Header,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Time baremeter against a bare QEMU, QEMU's cache plugin and cachegrind
@@ -147,6 +152,7 @@ impl Command {
             Command::Image(options) => flash::image(&options).map(passed),
             Command::Flash(options) => flash::run(&options),
             Command::Emulate(options) => emulate::run(options).map(passed),
+            Command::Header => files::print(program::HEADER).map(passed),
             Command::Bench(options) => bench::run(&options).map(passed),
             Command::Soak(options) => soak::run(&options).map(passed),
             Command::Completions { shell } => {

@@ -19,6 +19,7 @@ mod parts;
 mod places;
 mod probe;
 mod process;
+mod program;
 mod report;
 mod targets;
 

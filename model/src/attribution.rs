@@ -1,7 +1,7 @@
 //! Which instruction caused how many of each event, and the text in which the model tells the host.
 
 use baremeter_pmu::event::Event;
-use baremeter_protocol::hypercall::Label;
+use baremeter_protocol::{hypercall::Label, process::Regions};
 use std::fmt;
 
 /// An instruction, with its count of each event of its [`Attribution`].
@@ -18,14 +18,17 @@ pub struct Attribution {
     pub core: usize,
     /// `None` for a whole life.
     pub label: Option<Label>,
+    /// Those of a Linux program that were open. A sample has an attribution for each set of them.
+    pub regions: Regions,
     pub events: Vec<Event>,
     pub sites: Vec<Site>,
 }
 
-/// Lines of hexadecimal numbers: the core, the label and the events; then one for each site; then `end`.
+/// Lines of hexadecimal numbers: the core, the label, the regions in two halves and the events; then one for each site; then `end`.
 impl fmt::Display for Attribution {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:x} {:x}", self.core, number_of(self.label))?;
+        write!(f, " {:x} {:x}", self.regions as u64, self.regions >> 64)?;
         for event in &self.events {
             write!(f, " {:x}", event.0)?;
         }
@@ -63,7 +66,8 @@ impl Attribution {
             let numbers: Vec<u64> = numbers.collect::<Option<_>>()?;
             numbers.split_first_chunk::<2>().map(|(&start, rest)| (start, rest.to_vec()))
         });
-        let ([core, label], events) = lines.next()??;
+        let ([core, label], rest) = lines.next()??;
+        let (&[low, high], events) = rest.split_first_chunk()?;
         let site = |line: Option<([u64; 2], Vec<u64>)>| {
             let ([address, opcode], counts) = line.filter(|line| line.1.len() == events.len())?;
             Some(Site { address, opcode: opcode.try_into().ok()?, counts })
@@ -71,6 +75,7 @@ impl Attribution {
         Some(Self {
             core: core.try_into().ok()?,
             label: label_of(label)?,
+            regions: Regions::from(high) << 64 | Regions::from(low),
             sites: lines.map(site).collect::<Option<_>>()?,
             events: events.iter().map(|&event| event.try_into().ok().map(Event)).collect::<Option<_>>()?,
         })
@@ -89,6 +94,7 @@ mod tests {
         fn the_text_reads_back_but_not_if_it_is_cut(sites: Vec<(u64, u32, [u64; 2])>, label: Option<(u8, bool)>, cut: Index) {
             let one = Attribution {
                 core: 3,
+                regions: 1 << 100 | 5,
                 label: label.map(|(pass, is_baseline)| Label { pass, is_baseline }),
                 events: vec![Event(3), Event(0x4005)],
                 sites: sites.iter().map(|&(address, opcode, counts)| Site { address, opcode, counts: counts.into() }).collect(),

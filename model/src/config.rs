@@ -64,6 +64,8 @@ pub struct Config {
     pub ignore_from: Option<u64>,
     /// How many cores the machine has. The plugin takes the emulator's word for it.
     pub cores: usize,
+    /// The emulator does not report the accesses of SVE instructions. The plugin finds that out too.
+    pub hides_sve: bool,
     pub attribute: Attribute,
     /// The file to which each [`crate::attribution::Attribution`] is appended.
     pub attribution_file: Option<String>,
@@ -85,6 +87,7 @@ impl Config {
             guest: Guest::Harness,
             ignore_from: None,
             cores: 1,
+            hides_sve: false,
             attribute: Attribute::Nothing,
             attribution_file: None,
             interrupt_socket: None,
@@ -143,6 +146,7 @@ mod tests {
             guest: Guest::Other,
             ignore_from: Some(u64::MAX << 12),
             cores: 1,
+            hides_sve: false,
             attribute: Attribute::Everything(vec![Event(3), Event(0x4005)]),
             attribution_file: Some("/a b/c=d".into()),
             interrupt_socket: Some(7),

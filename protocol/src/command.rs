@@ -45,6 +45,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("piece OFFSET BASE64", "send its bytes at that offset"),
     ("stream", "send them as binary frames"),
     ("fetch OFFSET", "take them from the initrd"),
+    ("report OFFSET", "what the last Linux program wrote and mapped, in Base64"),
     ("version", "of the firmware, and of its link to the host"),
     ("reboot", "reset the system through PSCI"),
     ("exit", "leave QEMU, or power off through PSCI"),
@@ -91,6 +92,10 @@ pub enum Command {
     Stream,
     /// The bytes lie in the initrd, not deflated.
     Fetch {
+        offset: u64,
+    },
+    /// Asks for the next piece of the last program's [`Report`](crate::process::Report) and output.
+    Report {
         offset: u64,
     },
     Version,
@@ -152,6 +157,7 @@ impl FromStr for Command {
             ["built", recipe] => Self::Built(recipe.into()),
             ["stream"] => Self::Stream,
             ["fetch", offset] => Self::Fetch { offset: number(offset)? },
+            ["report", offset] => Self::Report { offset: number(offset)? },
             ["version"] => Self::Version,
             ["reboot"] => Self::Reboot,
             ["exit"] => Self::Exit,
@@ -203,6 +209,7 @@ impl fmt::Display for Command {
             Self::Built(recipe) => write!(f, "built {}", Quoted(recipe)),
             Self::Stream => f.write_str("stream"),
             Self::Fetch { offset } => write!(f, "fetch {offset}"),
+            Self::Report { offset } => write!(f, "report {offset}"),
             Self::Version => f.write_str("version"),
         }
     }

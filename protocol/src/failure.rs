@@ -28,10 +28,10 @@ impl Failure {
         Self { fault: Some(fault), ..Self::new(format!("{place}: {fault}")) }
     }
 
-    /// Names another `place` for its fault, if it has one. Only the host knows an upload's functions.
+    /// Names another `place` than the one that the text starts with. Only the host knows an upload's functions.
     pub fn relocate(&mut self, place: &str) {
-        if let Some(fault) = self.fault {
-            self.text = Self::of_fault(fault, place).text;
+        if let Some((_, cause)) = self.text.split_once(": ") {
+            self.text = format!("{place}: {cause}");
         }
     }
 

@@ -1,8 +1,8 @@
 //! Puts an exception's syndrome into words.
 
-use crate::input::Size;
+use crate::{input::Size, process};
 use baremeter_kernels::layout::{self, MAX_RANKS, STACK, STACK_GUARD};
-use core::fmt;
+use core::{fmt, ops::Range};
 
 /// Fields of a data abort's syndrome: DFSC, WnR and CM.
 const STATUS: u64 = 0x3f;
@@ -73,6 +73,32 @@ impl Fault {
         self.elr.wrapping_sub(if self.class() == 0x15 { 4 } else { 0 })
     }
 
+    /// The immediate of the `SVC` that caused it, if one did.
+    pub fn supervisor_call(&self) -> Option<u16> {
+        (self.class() == 0x15).then_some(self.esr as u16)
+    }
+
+    /// Some cores, and KVM, report a system register that EL0 may not read as an undefined instruction.
+    pub fn may_be_register_access(&self) -> bool {
+        matches!(self.class(), 0 | 0x18)
+    }
+
+    /// The same words as `Display` has, but for a Linux program, whose stack lies elsewhere than a kernel's.
+    pub fn in_program(self) -> impl fmt::Display {
+        let gap = process::MMAP_END..process::STACK.start;
+        fmt::from_fn(move |f| self.describe(f, gap.contains(&self.far).then_some(process::STACK)))
+    }
+
+    /// `overflowed` is the stack below which its address lies, if there is one.
+    fn describe(&self, f: &mut fmt::Formatter, overflowed: Option<Range<u64>>) -> fmt::Result {
+        // Only Ctrl-C makes a kernel's interrupt end it.
+        if self.esr == IRQ {
+            return write!(f, "stopped at PC {:#x}", self.elr);
+        }
+        self.cause(f, overflowed)?;
+        write!(f, " (ESR {:#x}, ELR {:#x}, FAR {:#x})", self.esr, self.elr, self.far)
+    }
+
     fn class(&self) -> u64 {
         (self.esr >> 26) & 0x3f
     }
@@ -114,7 +140,7 @@ impl Fault {
         }
     }
 
-    fn cause(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn cause(&self, f: &mut fmt::Formatter, overflowed: Option<Range<u64>>) -> fmt::Result {
         let direction = match (self.esr & CACHE_MAINTENANCE, self.esr & WRITE_NOT_READ) {
             (0, 0) => "read",
             (0, _) => "write",
@@ -124,8 +150,8 @@ impl Fault {
         let kind = self.abort_kind();
         f.write_str(match self.class() {
             0x20 | 0x21 => return write!(f, "instruction abort at {far:#x}: {kind}"),
-            0x24 | 0x25 if self.is_below_a_stack() => {
-                let size = Size(STACK.end - STACK.start);
+            0x24 | 0x25 if let Some(stack) = overflowed => {
+                let size = Size(stack.end - stack.start);
                 return write!(
                     f,
                     "data abort on a {direction} at {far:#x}: that is below the stack, which has {size}"
@@ -148,12 +174,7 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // Only Ctrl-C makes a kernel's interrupt end it.
-        if self.esr == IRQ {
-            return write!(f, "stopped at PC {:#x}", self.elr);
-        }
-        self.cause(f)?;
-        write!(f, " (ESR {:#x}, ELR {:#x}, FAR {:#x})", self.esr, self.elr, self.far)
+        self.describe(f, self.is_below_a_stack().then_some(STACK))
     }
 }
 

@@ -6,10 +6,11 @@
 //!
 //! Only a machine that announces a [`ModelInfo`](crate::model::ModelInfo) may be called.
 
+use crate::process::Regions;
 use baremeter_kernels::layout::{MAX_RANKS, Span};
 
 /// The harness's code from this address up never runs in a sample that is kept, so the model need not follow it.
-pub const UNCOUNTED_CODE: u64 = 0xffff_0000_0000_3000;
+pub const UNCOUNTED_CODE: u64 = 0xffff_0000_0000_4000;
 
 /// The answer of a shortcut that the model has taken. After any other, the firmware does as it does on silicon.
 pub const DONE: u64 = 0;
@@ -43,6 +44,8 @@ pub enum Hypercall {
     TakeCaveats,
     /// Says which sample comes next, or that one has ended, so that `annotate` can say where its events came from.
     LabelSample(Option<Label>),
+    /// Says which regions of a Linux program are open from now on, so that each gets its own places.
+    OpenRegions(Regions),
     /// Forgets the last group of cores.
     BeginGroup,
     /// Waits for all of the group's `ranks`. On silicon they wait at a counter in memory, but the model must know
@@ -77,6 +80,7 @@ const CLEAN_SPAN: u32 = 0xc600_b006;
 const EMPTY_CACHES: u32 = 0xc600_b007;
 const PRINT: u32 = 0xc600_b008;
 const REHEARSE: u32 = 0xc600_b009;
+const OPEN_REGIONS: u32 = 0xc600_b00a;
 
 const fn registers(function: u32, bytes: [u8; 4], x5_to_x7: [u64; 3]) -> CallRegisters {
     CallRegisters { x0: (u32::from_le_bytes(bytes) as u64) << 32 | function as u64, x5_to_x7 }
@@ -90,6 +94,7 @@ impl Hypercall {
             Self::LabelSample(Some(Label { pass, is_baseline })) => {
                 registers(LABEL_SAMPLE, [1, pass, is_baseline as u8, 0], [0; 3])
             }
+            Self::OpenRegions(open) => registers(OPEN_REGIONS, [0; 4], [open as u64, (open >> 64) as u64, 0]),
             Self::BeginGroup => registers(BEGIN_GROUP, [0; 4], [0; 3]),
             Self::Barrier { rank, ranks, pace } => registers(BARRIER, [rank, ranks, pace as u8, 0], [0; 3]),
             Self::AbortGroup => registers(ABORT_GROUP, [0; 4], [0; 3]),
@@ -110,6 +115,7 @@ impl Hypercall {
             (LABEL_SAMPLE, [_, pass, is_baseline, _]) => {
                 Self::LabelSample(Some(Label { pass, is_baseline: is_baseline != 0 }))
             }
+            (OPEN_REGIONS, _) => Self::OpenRegions(Regions::from(x6) << 64 | Regions::from(x5)),
             (BEGIN_GROUP, _) => Self::BeginGroup,
             (BARRIER, [rank, ranks, pace, _]) if rank < ranks && usize::from(ranks) <= MAX_RANKS => {
                 Self::Barrier { rank, ranks, pace: Pace::from_repr(pace)? }
@@ -138,6 +144,7 @@ mod tests {
             Hypercall::TakeCaveats,
             Hypercall::LabelSample(None),
             Hypercall::LabelSample(Some(Label { pass: 0, is_baseline: true })),
+            Hypercall::OpenRegions(1 << 127 | 1),
             Hypercall::BeginGroup,
             barrier(7, 8),
             Hypercall::AbortGroup,

@@ -13,6 +13,8 @@ use core::fmt;
 const COUNTED: &str = "baremeter,model-counted";
 const ESTIMATED: &str = "baremeter,model-estimated";
 const SETUP: &str = "baremeter,model-setup";
+/// One cell, which is 1 or 0.
+const HIDES_SVE: &str = "baremeter,model-hides-sve";
 
 /// A machine whose tree has this answers every [`Hypercall`](crate::hypercall::Hypercall).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +22,8 @@ pub struct ModelInfo {
     pub setup: ModelSetup,
     pub counted: Vec<Event>,
     pub estimated: Vec<Event>,
+    /// The emulator does not show the model the accesses of SVE instructions.
+    pub hides_sve: bool,
 }
 
 /// What a log records of the model. Its core and caches are in the core records.
@@ -40,17 +44,23 @@ impl ModelInfo {
             Some(cells.map(|cell| Event(fdt::cells(cell) as u16)).collect())
         };
         let setup = ModelSetup::read(&Fields(chosen.text(SETUP)?))?;
-        Some(Self { setup, counted: events(COUNTED)?, estimated: events(ESTIMATED)? })
+        Some(Self {
+            setup,
+            counted: events(COUNTED)?,
+            estimated: events(ESTIMATED)?,
+            hides_sve: fdt::cells(chosen.property(HIDES_SVE)?) != 0,
+        })
     }
 
     /// Each property's name and value.
-    pub fn properties(&self) -> [(&'static str, Vec<u8>); 3] {
+    pub fn properties(&self) -> [(&'static str, Vec<u8>); 4] {
         let cells =
             |events: &[Event]| events.iter().flat_map(|event| u32::from(event.0).to_be_bytes()).collect();
         [
             (COUNTED, cells(&self.counted)),
             (ESTIMATED, cells(&self.estimated)),
             (SETUP, format!("{}\0", self.setup).into()),
+            (HIDES_SVE, u32::from(self.hides_sve).to_be_bytes().into()),
         ]
     }
 

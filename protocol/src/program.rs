@@ -20,6 +20,8 @@ pub const INTEGERS: [&str; 8] = ["x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"]
 pub const DOUBLES: [&str; 8] = ["d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7"];
 pub const FLOATS: [&str; 8] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7"];
 
+const LINUX: &str = "linux";
+
 #[derive(Clone)]
 pub enum Program {
     BuiltIn(&'static Kernel),
@@ -30,6 +32,11 @@ pub enum Program {
         entry: u32,
         baseline: u32,
         copies: u32,
+    },
+    /// The Linux program of the last upload, or one of the functions in its manifest.
+    Linux {
+        name: String,
+        function: Option<u16>,
     },
 }
 
@@ -82,14 +89,14 @@ impl Program {
     pub fn name(&self) -> &str {
         match self {
             Self::BuiltIn(kernel) => kernel.name,
-            Self::Uploaded { name, .. } => name,
+            Self::Uploaded { name, .. } | Self::Linux { name, .. } => name,
         }
     }
 
     /// What its counts are divided by.
     pub fn copies(&self) -> u32 {
         match self {
-            Self::BuiltIn(_) => 1,
+            Self::BuiltIn(_) | Self::Linux { .. } => 1,
             Self::Uploaded { copies, .. } => *copies,
         }
     }
@@ -97,7 +104,19 @@ impl Program {
     pub fn built_in(&self) -> Option<&'static Kernel> {
         match self {
             Self::BuiltIn(kernel) => Some(kernel),
-            Self::Uploaded { .. } => None,
+            Self::Uploaded { .. } | Self::Linux { .. } => None,
+        }
+    }
+
+    pub fn is_linux(&self) -> bool {
+        matches!(self, Self::Linux { .. })
+    }
+
+    /// Which function of a Linux program is counted, if only one is.
+    pub fn function(&self) -> Option<u16> {
+        match self {
+            Self::Linux { function, .. } => *function,
+            Self::BuiltIn(_) | Self::Uploaded { .. } => None,
         }
     }
 
@@ -110,6 +129,7 @@ impl Program {
         match self {
             Self::BuiltIn(kernel) => kernel.parameters.iter().map(|parameter| parameter.name).collect(),
             Self::Uploaded { .. } => [INTEGERS, DOUBLES, FLOATS].concat(),
+            Self::Linux { .. } => Vec::new(),
         }
     }
 
@@ -119,7 +139,7 @@ impl Program {
     }
 }
 
-/// `name` for a built-in, or `name@ENTRY[:BASELINE:COPIES]` for uploaded code.
+/// `name` for a built-in, `name@ENTRY[:BASELINE:COPIES]` for uploaded code, or `name@linux[:FUNCTION]`.
 impl FromStr for Program {
     type Err = BadInput;
 
@@ -128,6 +148,10 @@ impl FromStr for Program {
             return built_in(word).map(Self::BuiltIn);
         };
         let name = checked_name(name)?;
+        if let Some(rest) = place.strip_prefix(LINUX) {
+            let function = if rest.is_empty() { None } else { Some(number(rest.trim_start_matches(':'))?) };
+            return Ok(Self::Linux { name, function });
+        }
         let numbers: Vec<u32> = place.split(':').map(number).collect::<Result<_, _>>()?;
         match numbers[..] {
             [entry] => Ok(Self::Uploaded { name, entry, baseline: 0, copies: 1 }),
@@ -217,8 +241,11 @@ impl Invocation {
 impl fmt::Display for Invocation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.program.name())?;
-        if let Program::Uploaded { entry, baseline, copies, .. } = self.program {
-            write!(f, "@{entry}:{baseline}:{copies}")?;
+        match self.program {
+            Program::BuiltIn(_) => {}
+            Program::Uploaded { entry, baseline, copies, .. } => write!(f, "@{entry}:{baseline}:{copies}")?,
+            Program::Linux { function: None, .. } => write!(f, "@{LINUX}")?,
+            Program::Linux { function: Some(index), .. } => write!(f, "@{LINUX}:{index}")?,
         }
         for (name, value) in &self.parameters {
             write!(f, " {name}={value}")?;

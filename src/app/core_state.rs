@@ -1,5 +1,6 @@
 //! One core's own state, and everything that must be done on that core.
 
+use super::program_sampler::{Part, ProgramSampler};
 use super::{
     resources::{Resources, SharedResources},
     runner::{Counting, KernelRunner, Subject, in_turn},
@@ -33,6 +34,7 @@ use baremeter_pmu::{
     driver::{Counter, Levels, Pmu, SystemRegisters},
     event,
 };
+use baremeter_protocol::process::Report;
 use baremeter_protocol::{
     fault::SystemAccess,
     geometry::Geometry,
@@ -122,6 +124,7 @@ impl Core {
     fn probe(&mut self, resources: &mut Resources) -> Result<Probe, Failure> {
         let mut plan = Plan::new(Program::BuiltIn(&pages::KERNEL));
         plan.set_parameter("pages", Given::Number(PROBE_PAGES)).expect("the kernel takes so many");
+        let is_under_kvm = resources.is_under_kvm;
         let shared = resources.share([&plan]);
         let runner = &mut KernelRunner::new(&plan, &shared, &self.caches, None, None)?;
         self.bank.lend(|pmu| {
@@ -130,7 +133,9 @@ impl Core {
             let cycles_run = (0..1000).any(|_| pmu.raw_count(Counter::CYCLES) != 0);
             // The model has no noise to outvote.
             let repeat = if model::is_present() { 1 } else { 5 };
-            let passes = schedule(&[event::INST_RETIRED, event::L1D_CACHE_REFILL], &[], pmu.info().counters);
+            // The host of a virtual machine may have left it only one counter.
+            let counters = if is_under_kvm { pmu.info().counters.min(1) } else { pmu.info().counters };
+            let passes = schedule(&[event::INST_RETIRED, event::L1D_CACHE_REFILL], &[], counters);
             let passes = passes.expect("no events have to share a pass");
             let counts = Sampler::new(runner, pmu, 0, None).measure(&passes, repeat)?.summaries;
             let value =
@@ -186,6 +191,23 @@ impl Core {
             }
             in_turn(member, || drop(runner));
             samples
+        })
+    }
+
+    /// Also leaves the `report` of its last run, whether or not that has failed.
+    pub fn measure_program(
+        &mut self,
+        task: &Task,
+        space: &mut KernelSpace,
+        support: &Support,
+        report: &mut Report,
+    ) -> Result<Vec<Part>, Failure> {
+        let keys = CancelWatch::new(self.can_be_interrupted);
+        self.bank.lend(|pmu| {
+            let mut sampler = ProgramSampler::new(task, support, &self.caches, space, pmu, keys);
+            let parts = sampler.measure();
+            *report = sampler.report;
+            parts
         })
     }
 

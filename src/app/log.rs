@@ -1,10 +1,10 @@
 //! Writes the UART log: its opening records, and those that describe cores.
 
-use super::{core_state::Identity, system::System};
-use alloc::format;
+use super::{core_state::Identity, program_sampler::Part, system::System};
+use alloc::{format, vec::Vec};
 use baremeter_firmware::measure::{
     outcome::Outcome,
-    support::{Check, Offer},
+    support::{Check, Offer, Support},
     task::Task,
 };
 use baremeter_protocol::{
@@ -42,8 +42,23 @@ impl Log {
 
     /// `together` are the cores that ran at once.
     pub fn write_result(&mut self, task: &Task, core: usize, together: &[usize], outcome: Outcome) {
+        self.write_under(
+            Heading { together: together.into(), ..Self::heading(task, core, &outcome) },
+            outcome,
+        );
+    }
+
+    pub fn write_part_of_program(&mut self, task: &Task, core: usize, part: Part, support: &Support) {
+        let outcome = task.outcome(part.samples, support);
+        self.write_under(
+            Heading { kernel: part.name, calls: part.calls, ..Self::heading(task, core, &outcome) },
+            outcome,
+        );
+    }
+
+    fn heading(task: &Task, core: usize, outcome: &Outcome) -> Heading {
         let plan = &task.plan;
-        self.write(Record::Kernel(Heading {
+        Heading {
             kernel: plan.kernel.program.name().into(),
             parameters: plan.kernel.parameters.clone(),
             core,
@@ -55,8 +70,14 @@ impl Log {
             setup: plan.setup.as_ref().map(|setup| setup.name.clone()),
             warmup: Some(plan.warmup).filter(|&calls| calls != 1 && plan.cache == CacheState::Warm),
             returned: outcome.returned,
-            together: together.into(),
-        }));
+            calls: None,
+            is_linux: plan.kernel.program.is_linux(),
+            together: Vec::new(),
+        }
+    }
+
+    fn write_under(&mut self, heading: Heading, outcome: Outcome) {
+        self.write(Record::Kernel(heading));
         for (event, reading) in outcome.readings {
             self.write(Record::Reading(event, reading));
         }

@@ -8,6 +8,8 @@ macro_rules! say {
 mod core_state;
 mod files;
 mod log;
+mod program_run;
+mod program_sampler;
 mod reply;
 mod resources;
 mod runner;
@@ -51,7 +53,8 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
         model::connect(info);
     }
     let space = or_stop(KernelSpace::new(memory, &board, options.zeroed_ram));
-    let resources = resources::Resources { space, trust, is_under_kvm: options.kvm };
+    let resources =
+        resources::Resources { space, trust, is_under_kvm: options.kvm, report: Default::default() };
     let system = or_stop(system::System::start(&board, resources, entry_level));
     shell::Shell::new(system).serve(!options.no_autorun)
 }

@@ -5,12 +5,14 @@ use crate::hw::{
     kernel_space::KernelSpace,
     snapshot::{KernelMemory, SharedMemory, Snapshot},
 };
-use baremeter_protocol::plan::Plan;
+use baremeter_protocol::{plan::Plan, process::Report};
 
 pub struct Resources {
     pub space: KernelSpace,
     pub trust: TrustInUploads,
     pub is_under_kvm: bool,
+    /// Of the last Linux program.
+    pub report: Report,
 }
 
 /// The same for the length of one measurement, in a form that its cores can share.

@@ -127,6 +127,7 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
                 (callee, Callee::empty(), footprint)
             }
             Program::Uploaded { entry, baseline, .. } => (uploaded(entry)?, uploaded(baseline)?, Vec::new()),
+            Program::Linux { .. } => return Err(Failure::Other("a Linux program is for run".into())),
         };
         let bare = plan.bare.map_or(Ok(baseline), uploaded)?;
         let constructors = plan
@@ -138,7 +139,7 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
         let footprint = match plan.kernel.program {
             _ if ring.is_some() => Footprint::SelfEvicting,
             Program::BuiltIn(_) => Footprint::Known(&spans),
-            Program::Uploaded { .. } => Footprint::Unknown,
+            Program::Uploaded { .. } | Program::Linux { .. } => Footprint::Unknown,
         };
         let every_call = Callee::common_lines(member.map(|member| member.rank));
         let cleaning = Cleaning::new(
@@ -213,7 +214,7 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
                     prepare(self.plan.kernel.arguments(0).general[1], memory.lock().space.big_region());
                 }
             }
-            Program::Uploaded { .. } => {}
+            Program::Uploaded { .. } | Program::Linux { .. } => {}
         }
         let is_follower = !self.is_first();
         if let Some(callee) = self.constructors.take_if(|_| is_follower) {

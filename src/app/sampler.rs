@@ -34,6 +34,20 @@ struct Programmed<'a> {
     configuration: Configuration,
 }
 
+/// Has the counters of the pass count its events at this level, and disables the others.
+pub fn select_events(pmu: &mut Pmu<SystemRegisters>, pass: &Pass, el: El) {
+    let levels = if el == El::User { Levels::USER } else { Levels::OS };
+    for counter in pmu.info().all_counters() {
+        match pass.iter().find(|slot| slot.0 == counter) {
+            Some(&(_, event)) => {
+                pmu.select(counter, event, levels);
+                pmu.enable(counter);
+            }
+            None => pmu.disable(counter),
+        }
+    }
+}
+
 /// Does `work`, which takes a sample, so that the model can say where its events came from.
 fn labelled<T>(label: Option<Label>, work: impl FnOnce() -> T) -> T {
     if label.is_none() {
@@ -211,16 +225,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     }
 
     fn program<'p>(&mut self, pass: &'p Pass) -> Programmed<'p> {
-        let levels = if self.runner.plan.el == El::User { Levels::USER } else { Levels::OS };
-        for counter in self.pmu.info().all_counters() {
-            match pass.iter().find(|slot| slot.0 == counter) {
-                Some(&(_, event)) => {
-                    self.pmu.select(counter, event, levels);
-                    self.pmu.enable(counter);
-                }
-                None => self.pmu.disable(counter),
-            }
-        }
+        select_events(self.pmu, pass, self.runner.plan.el);
         Programmed { pass, configuration: self.pmu.configuration() }
     }
 

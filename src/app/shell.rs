@@ -1,10 +1,14 @@
 //! The prompt: reads lines, and sends each command where it belongs.
 
-use super::{files::Files, log::Log, reply, system::System, together, uploads::Uploads};
+use super::{
+    files::Files, log::Log, reply, resources::Resources, system::System, together, uploads::Uploads,
+};
 use crate::hw::{callee::Callee, cpu, exit, keys, uart};
 use alloc::{format, string::String, vec::Vec};
 use baremeter_firmware::measure::task::Task;
 use baremeter_kernels::CATALOGUE;
+use baremeter_protocol::process::REPORT_PIECE;
+use baremeter_protocol::transfer::{PIECE, encode};
 use baremeter_protocol::{
     again::LastRun,
     bad,
@@ -149,6 +153,7 @@ impl Shell {
             Command::Piece { offset, text } => uploads.piece(&mut system.resources.space, offset, &text)?,
             Command::Stream => uploads.stream(&mut system.resources.space, system.dispatcher.clock)?,
             Command::Fetch { offset } => uploads.fetch(&mut system.resources.space, offset)?,
+            Command::Report { offset } => print_report(&mut system.resources, offset),
             Command::Version => say!("baremeter {} link {}", env!("CARGO_PKG_VERSION"), link::VERSION),
             Command::Reboot => system.psci.reset().map_err(|error| bad!("cannot reboot: {error}"))?,
             Command::Exit => {
@@ -174,6 +179,9 @@ impl Shell {
     /// Refuses a plan that calls code which has not been uploaded.
     fn check_upload(&self, plan: &Plan) -> Result<(), BadInput> {
         let resources = &self.system.resources;
+        if plan.kernel.program.is_linux() {
+            self.uploads.ensure_whole()?;
+        }
         for offset in plan.offsets() {
             self.uploads.ensure_whole()?;
             if Callee::uploaded(resources.trust, &resources.space, offset, Default::default()).is_none() {
@@ -260,12 +268,38 @@ fn carry_out(log: &mut Log, system: &mut System, plan: &Plan, cores: &[usize]) -
         reply::heartbeat();
         let task = checked(system, rank);
         let support = &system.cores[core].as_ref().expect("it has been selected").support;
+        if plan.kernel.program.is_linux() {
+            let Resources { space, report, .. } = &mut system.resources;
+            let parts =
+                system.dispatcher.on(core, |state| state.measure_program(&task, space, support, report));
+            for part in parts.map_err(|failure| failure.record(None))? {
+                log.write_part_of_program(&task, core, part, support);
+            }
+            continue;
+        }
         let shared = system.resources.share([&task.plan]);
         let samples = system.dispatcher.on(core, |state| state.measure(&task, &shared, support, None));
         let samples = samples.map_err(|failure| failure.record(None))?;
         log.write_result(&task, core, &[], task.outcome(samples, support));
     }
     Ok(())
+}
+
+/// One reply's worth of the report and the output. It is empty behind their end.
+fn print_report(resources: &mut Resources, offset: u64) {
+    let report = resources.report.encode();
+    let [standard_output, standard_error] = resources.space.output();
+    let mut to_skip = offset as usize;
+    let mut room = REPORT_PIECE;
+    for bytes in [&report[..], standard_output, standard_error] {
+        let rest = bytes.get(to_skip..).unwrap_or_default();
+        to_skip = to_skip.saturating_sub(bytes.len());
+        let sent = &rest[..rest.len().min(room)];
+        room -= sent.len();
+        for line in sent.chunks(PIECE) {
+            say!("{}", encode(line));
+        }
+    }
 }
 
 fn print_help() {

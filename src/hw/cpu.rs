@@ -57,9 +57,14 @@ pub fn affinity() -> u64 {
 }
 
 /// Whether PSTATE has the bit that lets a load pass earlier stores: FEAT_SSBS.
-pub(super) fn has_ssbs() -> bool {
+fn has_ssbs() -> bool {
     const SSBS_FIELD: u64 = 0xf << 4;
     ID_AA64PFR1_EL1.get() & SSBS_FIELD != 0
+}
+
+/// PSTATE.SSBS as SPSR_EL1 has it, if the core has that. Linux sets it for programs.
+pub(super) fn store_bypass() -> u64 {
+    if has_ssbs() { 1 << 12 } else { 0 }
 }
 
 /// Whether a hypervisor can have memory cached whatever its guest's tables say: FEAT_S2FWB.

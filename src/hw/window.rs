@@ -30,8 +30,6 @@ use tock_registers::register_bitfields;
 
 /// In SPSR_EL1: EL1 may not touch the memory of EL0, which all of a kernel's memory is.
 const SPSR_PAN: u64 = 1 << 22;
-/// In SPSR_EL1: a load need not wait for the addresses of earlier stores. Linux sets it for programs.
-const SPSR_SSBS: u64 = 1 << 12;
 /// SPSR_EL1 for each level, with only SError unmasked.
 const AT_EL0: u64 = SPSR_EL1::D::Masked.value | SPSR_EL1::I::Masked.value | SPSR_EL1::F::Masked.value;
 const AT_EL1: u64 = AT_EL0 | SPSR_EL1::M::EL1h.value;
@@ -186,7 +184,7 @@ pub fn call(
     memory: &SharedMemory,
     mut keys: Option<&mut CancelWatch>,
 ) -> Result<Returned, Fault> {
-    let store_bypass = if cpu::has_ssbs() { SPSR_SSBS } else { 0 };
+    let store_bypass = cpu::store_bypass();
     let unmasked = if keys.as_mut().is_some_and(|keys| keys.poll()) { SPSR_EL1::I::Masked.value } else { 0 };
     if keys.as_ref().is_some_and(|keys| keys.is_cancelled) {
         return Err(Fault { esr: fault::IRQ, elr: call.callee.entry, far: 0 });

@@ -1,6 +1,6 @@
 //! Why a kernel gave no result, and which core of a group is to blame.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
 use baremeter_protocol::{
     failure,
     fault::{self, Fault},
@@ -18,6 +18,12 @@ pub enum Failure {
         place: String,
         has_failed_to_allocate: bool,
     },
+    /// The fault of a Linux program, with notes on what it was refused before.
+    Crash {
+        fault: Fault,
+        program: String,
+        notes: Vec<String>,
+    },
     /// Another core of its group has failed.
     Aborted,
     Other(String),
@@ -26,7 +32,7 @@ pub enum Failure {
 impl Failure {
     fn fault(&self) -> Option<Fault> {
         match self {
-            Self::Fault { fault, .. } => Some(*fault),
+            Self::Fault { fault, .. } | Self::Crash { fault, .. } => Some(*fault),
             Self::Aborted | Self::Other(_) => None,
         }
     }
@@ -36,6 +42,10 @@ impl Failure {
         let record = match self {
             &Self::Fault { fault, ref place, has_failed_to_allocate } => {
                 failure::Failure { has_failed_to_allocate, ..failure::Failure::of_fault(fault, place) }
+            }
+            Self::Crash { fault, program, notes } => {
+                let text = [&[format!("{program}: {}", fault.in_program())], &notes[..]].concat().join("; ");
+                failure::Failure { fault: Some(*fault), ..failure::Failure::new(text) }
             }
             Self::Aborted => failure::Failure::new("another core has failed"),
             Self::Other(text) => failure::Failure::new(text),

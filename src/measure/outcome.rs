@@ -49,6 +49,8 @@ pub struct Samples {
     pub is_warm: bool,
     pub has_failed_to_allocate: bool,
     pub returned: u64,
+    /// What else the reader should know.
+    pub notes: Vec<String>,
 }
 
 /// Tells each of the `cores` that ran together what puts the others in doubt. One core's time decides how
@@ -92,6 +94,10 @@ const WARM_UNDER_KVM_NOTE: &str = "under KVM the host runs between the warm-up a
 const BELOW_BASELINE: &str = "the kernel counted fewer than the baseline that it is net of";
 
 impl Samples {
+    pub fn of_program() -> Self {
+        Self { copies: 1, ..Self::default() }
+    }
+
     /// `is_in_doubt` says that a note puts all of the kernel's values in doubt.
     fn reading(&self, event: Event, support: &Support, is_in_doubt: bool) -> Reading {
         let summary = self.summaries.iter().find(|found| found.0 == event).and_then(|found| found.1);
@@ -151,6 +157,7 @@ impl Outcome {
         let mut notes: Vec<String> = doubt.into_iter().collect();
         notes.extend(samples.caveats.notes().map(String::from));
         notes.append(&mut samples.doubts_of_others);
+        notes.append(&mut samples.notes);
         if let Some(event) = samples.uneven {
             let all = samples.copies;
             let half = samples.copies / 2;

@@ -5,7 +5,7 @@
 //! descriptor ([`Tables::path`]), which paging crates do not give.
 
 use baremeter_kernels::layout::{CHUNK, PAGE};
-use baremeter_protocol::fault::Access;
+use baremeter_protocol::{fault::Access, process::Protection};
 use core::{
     ops::{Range, RangeInclusive},
     sync::atomic::{Ordering, fence},
@@ -47,6 +47,16 @@ impl Mapping {
     pub const KERNEL_CODE: Self = Self(PAGE_BASE | READ_ONLY | EL0);
     pub const KERNEL_DATA: Self = Self(Self::DATA.0 | EL0);
     pub const KERNEL_UNCACHED: Self = Self(Self::KERNEL_DATA.0 | NON_CACHEABLE);
+
+    /// A page of a Linux program, which EL1 never executes.
+    pub fn of_program(protection: Protection) -> Self {
+        if protection.is_empty() {
+            return Self::ABSENT;
+        }
+        let write = if protection.contains(Protection::WRITE) { 0 } else { READ_ONLY };
+        let execute = if protection.contains(Protection::EXECUTE) { 0 } else { UXN };
+        Self(PAGE_BASE | EL0 | PXN | write | execute)
+    }
 
     /// The memory type as MAIR and PAR_EL1 write it.
     pub fn attribute(self) -> u8 {
@@ -181,6 +191,35 @@ impl<'a> Tables<'a> {
         self.used = 1;
     }
 
+    /// Starts another address space. Panics if the pool has run out.
+    pub fn add_root(&mut self) -> Root {
+        self.pool[self.used].0.fill(0);
+        self.used += 1;
+        Root(self.used - 1)
+    }
+
+    /// Gives back the root that was added last, and every table that has been made since.
+    pub fn remove_root(&mut self, root: Root) {
+        self.used = root.0;
+    }
+
+    /// Makes the tables that the pages of an address's chunk need, unless the pool runs out.
+    pub fn make_path(&mut self, root: Root, address: u64) -> bool {
+        let mut table = root.0;
+        for level in 0..3 {
+            if self.pool[table].0[index(address, level)] == 0 && self.used == self.pool.len() {
+                return false;
+            }
+            table = self.child(table, index(address, level));
+        }
+        true
+    }
+
+    /// For an address that has its tables.
+    pub fn is_mapped(&self, root: Root, address: u64) -> bool {
+        self.path(root, address)[3] & VALID != 0
+    }
+
     fn child(&mut self, table: usize, index: usize) -> usize {
         if self.pool[table].0[index] == 0 {
             self.pool[self.used].0.fill(0);
@@ -191,7 +230,8 @@ impl<'a> Tables<'a> {
         self.table_at(self.pool[table].0[index])
     }
 
-    fn address_of(&self, table: usize) -> u64 {
+    /// The physical address of a table of the pool.
+    pub fn address_of(&self, table: usize) -> u64 {
         match self.extension {
             Some((first, physical)) if table >= first => physical + (table - first) as u64 * PAGE,
             _ => self.physical + table as u64 * PAGE,

@@ -1,4 +1,4 @@
-//! Finds `core` for a bare-metal target: installed, added with rustup, or built from `rust-src`.
+//! Finds `core`, or for Linux `std`, for an AArch64 target: installed, added with rustup, or built from `rust-src`.
 
 use crate::{cache_folder, commands, install, output, tell};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -15,6 +15,10 @@ use std::{
 pub const SOFT_FLOAT: &str = "aarch64-unknown-none-softfloat";
 /// The target of users' Rust kernels.
 pub const HARD_FLOAT: &str = "aarch64-unknown-none";
+/// The targets of users' Rust programs. The first needs no cross compiler, and the second needs [`CROSS_GCC`].
+const MUSL: &str = "aarch64-unknown-linux-musl";
+const GNU: &str = "aarch64-unknown-linux-gnu";
+pub const CROSS_GCC: &str = "aarch64-linux-gnu-gcc";
 /// Set this to build `core` from source whatever is installed.
 const BUILD_CORE: &str = "BAREMETER_BUILD_CORE";
 
@@ -188,7 +192,8 @@ impl Toolchain {
         {
             return Ok(target);
         }
-        if !self.sysroot.join("lib/rustlib/src/rust/library").is_dir() {
+        // The source of `std` for musl lacks the C library that it needs.
+        if name.ends_with("musl") || !self.sysroot.join("lib/rustlib/src/rust/library").is_dir() {
             return Err(added.err().unwrap_or_else(|| {
                 anyhow!("rustup added {name} to another toolchain than {}", self.sysroot.display())
             }));
@@ -196,6 +201,17 @@ impl Toolchain {
         let target = self.built(name)?;
         build_core(self, &target).context("could not build `core` from rust-src")?;
         Ok(target)
+    }
+
+    /// The target for a program whose package names none: musl, or where that cannot be had, glibc.
+    pub fn linux_target(&self) -> Result<Target> {
+        self.target(MUSL).or_else(|error| {
+            if which::which(CROSS_GCC).is_err() {
+                return Err(error);
+            }
+            tell!("note: building for {GNU}, since {error}");
+            self.target(GNU)
+        })
     }
 }
 
@@ -215,7 +231,13 @@ fn build_core(toolchain: &Toolchain, target: &Target) -> Result<()> {
     fs::write(at("Cargo.toml"), manifest)?;
     fs::write(at("lib.rs"), "#![no_std]\n")?;
     let mut build = if toolchain.is_other { toolchain.cargo() } else { cargo() };
-    build.args(["build", "--release", "-Zbuild-std=core,alloc", "--target", &target.name]);
+    build.args(["build", "--release", "--target", &target.name]);
+    if target.name.contains("linux") {
+        build.args(["-Zbuild-std=std,panic_abort,panic_unwind", "-Zprofile-rustflags", "--config"]);
+        build.arg("profile.release.package.panic_abort.rustflags = ['-Cpanic=abort']");
+    } else {
+        build.arg("-Zbuild-std=core,alloc");
+    }
     build.arg("--manifest-path").arg(at("Cargo.toml")).arg("--target-dir").arg(at("target"));
     // Bitcode as well as machine code, since the firmware is linked with LTO and kernels are not.
     commands::build(build.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes"))?;

@@ -2,7 +2,7 @@
 
 use super::{
     Conclusion,
-    measure::{MeasureOptions, set_parameter},
+    measure::{MeasureOptions, Measured, set_parameter},
 };
 use crate::{
     compile::Builder,
@@ -25,7 +25,7 @@ const DEFAULT_EVENTS: [Event; 3] = [CPU_CYCLES, INST_RETIRED, L1D_CACHE_REFILL];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A built-in's name; a C, C++, assembly or Rust file, an object, an archive or a Cargo package; or FILE:function
+    /// A built-in's name; a C, C++, assembly or Rust file, an object, an archive, a Cargo package or a Linux executable; or FILE:function
     #[arg(value_name = "KERNEL", required_unless_present = "asm")]
     kernels: Vec<String>,
     #[command(flatten)]
@@ -92,9 +92,9 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<C
             set_parameter(&mut jobs, setting)?;
         }
         let file = AttributionFile::new()?;
-        let mut log = measure.measure_into(&jobs, Some(file.clone()))?;
+        let Measured { mut log, reports } = measure.measure_into(&jobs, Some(file.clone()))?;
         note_differing_samples(&mut log);
-        let found = annotate_all(&log, &jobs, file.read()?)?;
+        let found = annotate_all(&log, &jobs, &reports, file.read()?)?;
         if let Some(path) = callgrind.as_ref().filter(|_| log.ensure_measured().is_ok()) {
             files::write(path, callgrind_text(&log, &found))?;
         }

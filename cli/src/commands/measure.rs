@@ -2,6 +2,7 @@
 
 use super::{
     conclude::{Files, ResultOptions},
+    jobs::run_jobs,
     placement::{CoreOption, at_once, cores_for},
 };
 use crate::{
@@ -9,18 +10,18 @@ use crate::{
     compile::{self, BuildOptions, Builder, Job, MAX_UNROLL, Snippet, Unit},
     expect::{Expectations, Finding, Returns},
     log::Log,
-    report::progress,
-    targets::{AttributionFile, Error, MachineSpec, Session, TargetOptions},
+    program::{self, Outputs, ProgramOptions},
+    targets::{AttributionFile, MachineSpec, Session, TargetOptions},
 };
 use anyhow::Result;
 use baremeter_kernels::Kernel;
 use baremeter_protocol::{
     bad,
-    command::Command,
     event::EventList,
     input::{BadInput, assignment},
     placement::Given,
-    plan::{self, CacheState, El, MemoryType},
+    plan::{self, CacheState, El, MemoryType, Plan},
+    process::Report,
 };
 use clap::Args;
 use std::{path::PathBuf, rc::Rc};
@@ -72,16 +73,28 @@ pub struct MeasureOptions {
     #[command(flatten)]
     pub build: BuildOptions,
     #[command(flatten)]
+    program: ProgramOptions,
+    #[command(flatten)]
     pub results: ResultOptions,
     #[command(flatten)]
     pub target: TargetOptions,
 }
 
+pub struct Measured {
+    pub log: Log,
+    /// One for each job of a Linux program. Those jobs come first.
+    pub reports: Vec<Report>,
+}
+
 impl MeasureOptions {
     pub fn files<'a>(&'a self, kernels: &'a [String]) -> Files<'a> {
         let sources = kernels.iter().filter_map(|word| Some(compile::file_and_function(word)?.0.to_owned()));
-        let inputs = sources.chain(self.build.link.clone()).chain(self.target.inputs());
-        Files { inputs: inputs.collect(), outputs: self.log.as_deref().into_iter().collect() }
+        let inputs =
+            sources.chain(self.build.link.clone()).chain(self.target.inputs()).chain(self.program.inputs());
+        Files {
+            inputs: inputs.collect(),
+            outputs: self.log.iter().chain(&self.program.output).map(PathBuf::as_path).collect(),
+        }
     }
 
     /// The snippet, or the kernels that the words name, or else the suite, with every option but the parameters.
@@ -105,7 +118,10 @@ impl MeasureOptions {
             (None, warmup) if warmup.is_some() || self.asm.is_some() => CacheState::Warm,
             (None, _) => usual_cache,
         };
-        let mut jobs = match self.asm.clone() {
+        let (programs, others): (Vec<String>, Vec<String>) =
+            kernels.iter().cloned().partition(|word| self.program.is_program(word));
+        let mut jobs = self.jobs_of_programs(&programs, builder.needs_lines())?;
+        jobs.extend(match self.asm.clone() {
             Some(text) => {
                 let init = self.init.clone().unwrap_or_default();
                 let copies = self.unroll.unwrap_or(100);
@@ -114,9 +130,9 @@ impl MeasureOptions {
             None if kernels.is_empty() => {
                 builder.kernels(&Kernel::suite().map(|kernel| kernel.name.into()).collect::<Vec<_>>())?
             }
-            None if self.together => builder.kernels_in_one_unit(kernels)?,
-            None => builder.kernels(kernels)?,
-        };
+            None if self.together => builder.kernels_in_one_unit(&others)?,
+            None => builder.kernels(&others)?,
+        });
         for Job { plan, .. } in &mut jobs {
             plan.select(events.clone(), self.el)?;
             plan.warmup = self.warmup.filter(|_| cache == CacheState::Warm).unwrap_or(plan.warmup);
@@ -129,6 +145,7 @@ impl MeasureOptions {
             if let Some(cores) = &self.core.chosen {
                 plan.cores = cores.clone();
             }
+            Plan { is_together: self.together, ..plan.clone() }.check_for_linux()?;
         }
         let chosen = self.core.chosen.as_ref();
         if !self.together {
@@ -140,23 +157,42 @@ impl MeasureOptions {
         Ok(vec![at_once(jobs, chosen)?])
     }
 
+    fn jobs_of_programs(&self, words: &[String], needs_lines: bool) -> Result<Vec<Job>> {
+        let context = program::Context {
+            options: &self.program,
+            build: &self.build,
+            needs_lines,
+            is_on_a_serial_line: self.target.port.port.is_some(),
+            accepted_status: self.returns.and_then(Returns::as_exit_status).unwrap_or(0),
+        };
+        let jobs = context.jobs(&words.iter().map(String::as_str).collect::<Vec<_>>())?;
+        if jobs.is_empty() {
+            self.program.refuse_without_program()?;
+        }
+        Ok(jobs)
+    }
+
     /// Unless `-e` has chosen the events, each kernel also gets those that are expected of it.
     pub fn add_expected_events(&self, jobs: &mut [Job], expectations: Option<&Expectations>) -> Result<()> {
         let Some(expectations) = expectations.filter(|_| self.events.is_empty()) else { return Ok(()) };
         for Job { plan, .. } in jobs {
             let mut words: Vec<String> = plan.events.iter().map(ToString::to_string).collect();
             words.extend(plan.programs().flat_map(|program| expectations.events_of(program.name())));
+            // The names of a program's regions are not known until it has run.
+            if plan.kernel.program.is_linux() {
+                words.extend(expectations.all_events());
+            }
             plan.select(Some(words.join(",").parse()?), None)?;
         }
         Ok(())
     }
 
     pub fn measure(&self, jobs: &[Job]) -> Result<Log> {
-        self.measure_into(jobs, None)
+        Ok(self.measure_into(jobs, None)?.log)
     }
 
     /// The model writes where the events came from to `attribution`.
-    pub fn measure_into(&self, jobs: &[Job], attribution: Option<AttributionFile>) -> Result<Log> {
+    pub fn measure_into(&self, jobs: &[Job], attribution: Option<AttributionFile>) -> Result<Measured> {
         let given = jobs.iter().flat_map(|job| job.plan.members()).flat_map(|member| {
             let numbers = member.parameters.iter().map(|given| given.0.as_str());
             numbers.chain(member.by_rank.iter().map(|given| given.0))
@@ -171,7 +207,21 @@ impl MeasureOptions {
         };
         let spec = MachineSpec { units, attribution, ..MachineSpec::cores(cores) };
         let mut session = Session::open(&self.target, spec, self.log.as_deref())?;
-        measure(&mut session, jobs)
+        let mut outputs = Outputs::new(self.program.output.as_deref());
+        let mut reports = Vec::new();
+        let log = run_jobs(&mut session, jobs, |received, is_first_run| {
+            if is_first_run {
+                outputs.add(received);
+            }
+            reports.push(received.report.clone());
+        });
+        // The output may say why the run has failed, so it is saved either way.
+        let saved = outputs.finish();
+        let log = log?;
+        if log.failure.is_none() {
+            saved?;
+        }
+        Ok(Measured { log, reports })
     }
 
     /// Whether each kernel returned what `--returns` says.
@@ -201,42 +251,4 @@ pub fn set_parameter(jobs: &mut [Job], setting: &str) -> Result<(), BadInput> {
         job.plan.set_parameter(name, value)?;
     }
     Ok(())
-}
-
-/// Runs the jobs up to the first that fails, as one log.
-pub fn measure(session: &mut Session, jobs: &[Job]) -> Result<Log> {
-    let mut uploaded: Option<&Rc<Unit>> = None;
-    let mut recipe = "";
-    let mut recorded = session.record(|session| {
-        for job in progress("Measuring", jobs.len()).wrap_iter(jobs.iter()) {
-            if let Some(unit) =
-                job.unit.as_ref().filter(|unit| !uploaded.is_some_and(|last| Rc::ptr_eq(last, unit)))
-            {
-                session.upload(unit)?;
-                uploaded = Some(unit);
-            }
-            let own_recipe = job.unit.as_ref().map_or("", |unit| &unit.recipe);
-            if own_recipe != recipe {
-                recipe = own_recipe;
-                session.send_command(Command::Built(recipe.into()))?;
-            }
-            session.send_command(Command::Run(Box::new(job.plan.clone())))?;
-            if session.has_failed() {
-                break;
-            }
-        }
-        Ok(())
-    });
-    let failure = match recorded.as_mut().map_err(|error| error.downcast_mut()) {
-        Ok(log) => log.failure.as_mut(),
-        Err(Some(Error::KernelStopped { failure, .. })) => Some(failure),
-        Err(_) => None,
-    };
-    if let Some(failure) = failure
-        && let Some(fault) = failure.fault
-        && let Some(place) = uploaded.and_then(|unit| unit.place(fault.pc()))
-    {
-        failure.relocate(&place);
-    }
-    recorded
 }

@@ -9,6 +9,7 @@ pub mod diff;
 pub mod doctor;
 pub mod emulate;
 pub mod flash;
+mod jobs;
 pub mod list;
 mod measure;
 mod placement;

@@ -9,7 +9,7 @@ use baremeter_protocol::plan::CacheState;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A built-in's name; a C, C++, assembly or Rust file, an object, an archive or a Cargo package; or FILE:function
+    /// A built-in's name; a C, C++, assembly or Rust file, an object, an archive, a Cargo package or a Linux executable; or FILE:function
     #[arg(value_name = "KERNEL")]
     kernels: Vec<String>,
     #[command(flatten)]

@@ -21,7 +21,7 @@ use std::{
 };
 
 /// In the package's `target`: what is built with flags of ours, and so must not replace the user's own build.
-const OUR_FOLDER: &str = "baremeter";
+pub const OUR_FOLDER: &str = "baremeter";
 
 /// What one run of Cargo has made.
 struct CargoRun {
@@ -60,7 +60,7 @@ impl CargoRun {
         if self.attempt.messages.contains("can't find crate for `std`") {
             self.attempt
                 .messages
-                .insert_str(0, "It and its dependencies must be no_std; see --no-default-features.\n");
+                .insert_str(0, "It and its dependencies must be no_std; see --no-default-features. Code that uses std is run as a program, with --bench, --bin or --example.\n");
         }
         self.attempt.accept(name)?;
         let artifact = self.artifact.context("Cargo built no library")?;
@@ -82,12 +82,7 @@ impl Build<'_> {
             &rust.target.name,
         ]);
         command.arg("--manifest-path").arg(&package.manifest).current_dir(&package.folder);
-        for features in &options.features {
-            command.arg(format!("--features={features}"));
-        }
-        if options.no_default_features {
-            command.arg("--no-default-features");
-        }
+        command.args(options.feature_flags());
         let mut flags = rust.flags.clone();
         if rust.target.is_ours {
             flags.push(rust.target.flag().to_string_lossy().into());

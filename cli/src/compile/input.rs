@@ -77,6 +77,9 @@ impl Compiled {
                 let (file, recipe) = tools.c()?.compile(path, kind)?;
                 Built { file, recipe: Some(recipe), crates: Vec::new() }
             }
+            Kind::Executable => {
+                return Err(bad!("{name} is a program, and cannot be linked into a kernel").into());
+            }
             Kind::Assembly => tools.assemble(path, &name)?,
             Kind::Rust => rust::compile(&source, &name, tools.options)?,
             Kind::Package => cargo::build(&source, &name, tools.options, tools.needs_lines)?,

@@ -7,7 +7,7 @@ use super::{
     script::{self, PlacedSection},
     symbols::Function,
     tool::Attempt,
-    tool::MAX_OBJECT,
+    tool::{AS_A_PROGRAM, MAX_OBJECT},
     unit::{Layout, Loaded, Unit},
 };
 use crate::{files, process};
@@ -115,6 +115,7 @@ impl Linker {
         let signs = ["undefined symbol", "undefined reference", "undefined hidden"];
         if signs.iter().any(|sign| attempt.messages.contains(sign)) {
             attempt.messages += "Add the file that defines it with --link.\n";
+            attempt.messages += AS_A_PROGRAM;
             if attempt.messages.contains("(.data") {
                 attempt.messages += "If only an unused variable needs it, add --cflags -fdata-sections.\n";
             }

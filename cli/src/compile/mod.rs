@@ -12,14 +12,14 @@ mod line_numbers;
 mod link;
 mod names;
 mod package;
-mod recipe;
+pub mod recipe;
 mod runtime;
 mod rust;
 mod script;
 mod snippet;
 mod start_up;
 pub mod symbols;
-mod tool;
+pub mod tool;
 mod unit;
 
 use crate::report::progress;
@@ -34,8 +34,9 @@ use baremeter_protocol::{
 };
 use baremeter_protocol::{plan::Setup, program::built_in};
 pub use c::c_compiler;
+pub use cargo::OUR_FOLDER;
 use input::{Compiled, Tools};
-use kind::Kind;
+pub use kind::Kind;
 use link::Linker;
 pub use snippet::{MAX_UNROLL, Snippet};
 use std::{
@@ -71,16 +72,35 @@ pub struct BuildOptions {
     cflags: Option<String>,
     /// More flags for Rust, such as -Ctarget-cpu=neoverse-n2
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
-    rustflags: Option<String>,
+    pub rustflags: Option<String>,
     /// Features of a Cargo package
     #[arg(long, value_name = "LIST")]
     features: Vec<String>,
     /// Leave a Cargo package's default features off
     #[arg(long)]
     no_default_features: bool,
-    /// The heap, for code that allocates [default: 64M]
+    /// The heap, for code that allocates, or all of a program's memory [default: 64M, or 1G for a program]
     #[arg(long, value_name = "SIZE", value_parser = heap_size)]
-    heap: Option<u64>,
+    pub heap: Option<u64>,
+}
+
+impl BuildOptions {
+    /// As Cargo takes them.
+    pub fn feature_flags(&self) -> Vec<String> {
+        let mut flags: Vec<String> = self.features.iter().map(|list| format!("--features={list}")).collect();
+        if self.no_default_features {
+            flags.push("--no-default-features".into());
+        }
+        flags
+    }
+
+    /// Refuses the options that only a kernel could use.
+    pub fn refuse_without_kernel(&self) -> Result<(), BadInput> {
+        if self.setup.is_some() || !self.link.is_empty() {
+            return Err(bad!("--setup and --link are for your own kernels, and none is named"));
+        }
+        Ok(())
+    }
 }
 
 /// What to measure, and the code to upload first unless it is built in.
@@ -153,6 +173,10 @@ impl<'a> Builder<'a> {
         self.link_options.keeps_debug_information = true;
         self.tools.needs_lines = true;
         self
+    }
+
+    pub fn needs_lines(&self) -> bool {
+        self.tools.needs_lines
     }
 
     fn compile(&mut self, path: &Path) -> Result<Rc<Compiled>> {
@@ -269,9 +293,8 @@ impl<'a> Builder<'a> {
                 None => built_ins.push(built_in(word)?.name),
             }
         }
-        let options = self.tools.options;
-        if sources.is_empty() && (options.setup.is_some() || !options.link.is_empty()) {
-            return Err(bad!("--setup and --link are for your own kernels, and none is named").into());
+        if sources.is_empty() {
+            self.tools.options.refuse_without_kernel()?;
         }
         let chosen = self.choose(&sources, &built_ins)?;
         let mut own = self.link_all(&sources, &chosen)?.into_iter();

@@ -65,7 +65,7 @@ impl Package {
         };
         let library = package.targets.iter().find(is_library);
         let library = library.ok_or_else(|| {
-            bad!("{name} has no library; kernels are the no_mangle functions of a no_std one")
+            bad!("{name} has no library; kernels are the no_mangle functions of a no_std one, and a program is named with --bench, --bin or --example")
         })?;
         let (target, rustflags) = configured(folder, toolchain).map_err(|error| bad!("{name}: {error:#}"))?;
         let root = metadata.workspace_root.join(MANIFEST);

@@ -83,8 +83,10 @@ pub fn demangle(symbol: &str) -> String {
 }
 
 /// The symbols in code sections, less the assembler's own `$x` and `$d`.
-pub fn in_code<'a>(file: &'a object::File) -> impl Iterator<Item = (object::Symbol<'a, 'a>, &'a str)> {
-    file.symbols().filter_map(|symbol| {
+pub fn in_code<'data, 'file>(
+    file: &'file object::File<'data>,
+) -> impl Iterator<Item = (object::Symbol<'data, 'file>, &'data str)> {
+    file.symbols().chain(file.dynamic_symbols()).filter_map(|symbol| {
         let section = file.section_by_index(symbol.section_index()?).ok()?;
         let name = symbol.name().ok().filter(|name| !name.is_empty() && !name.starts_with('$'))?;
         (section.kind() == SectionKind::Text).then_some((symbol, name))

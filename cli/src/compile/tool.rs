@@ -10,6 +10,16 @@ use std::{
     process::Command,
 };
 
+/// The cure for a kernel that needs an operating system's libraries.
+pub const AS_A_PROGRAM: &str = "\
+A kernel has only a little of the C library, and none of Rust's std. Code that needs more is run as a program:
+    aarch64-linux-gnu-gcc -O2 -static FILE.c -o program && baremeter run program:FUNCTION
+    baremeter run PACKAGE --bench NAME
+";
+/// What compilers say of a kernel that uses one of those.
+const NEEDS_A_PROGRAM: [&str; 4] =
+    ["stdio.h' file not found", "stdio.h: No such file", "unlinked crate `std`", "cannot find macro `print"];
+
 /// A refusal shows at most this many lines.
 const MAX_LINES: usize = 60;
 /// Debug information can make an object larger than any kernel.
@@ -71,6 +81,12 @@ impl Attempt {
             return Ok(self.output);
         }
         lines.truncate(MAX_LINES);
+        let needs_program =
+            messages.contains(AS_A_PROGRAM) || NEEDS_A_PROGRAM.iter().any(|sign| messages.contains(sign));
+        if needs_program {
+            lines.retain(|line| !AS_A_PROGRAM.lines().any(|own| own == *line));
+            lines.extend(AS_A_PROGRAM.lines());
+        }
         if messages.contains("No space left on device") {
             bail!(
                 "cannot write temporary files in {}; see TMPDIR:\n{}",
@@ -78,7 +94,10 @@ impl Attempt {
                 lines.join("\n")
             );
         }
-        Err(bad!("{name} does not build:\n{}", lines.join("\n").trim_end()).into())
+        Err(BadInput(
+            format!("{name} does not build:\n{}", lines.join("\n")).trim_end_matches(['\n', ':', ' ']).into(),
+        )
+        .into())
     }
 }
 

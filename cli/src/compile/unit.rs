@@ -5,6 +5,7 @@ use super::{
     start_up::{self, RET, Threads},
     symbols,
 };
+use crate::program::Executable;
 use baremeter_kernels::layout::{CODE, DATA};
 use baremeter_protocol::{
     bad,
@@ -34,6 +35,8 @@ pub struct Unit {
     /// Every named place in the code, in order, and whether the name is global.
     symbols: Vec<(String, u32, bool)>,
     pub(super) snippet: Option<Snippet>,
+    /// For a Linux program, whose `bytes` are its bundle.
+    pub executable: Option<Executable>,
 }
 
 /// What the linker has to be told, and only a first link shows.
@@ -176,7 +179,41 @@ impl Unit {
             has_clock,
             symbols,
             snippet: None,
+            executable: None,
         })))
+    }
+
+    /// The firmware keeps a bundle where it would keep a kernel's code.
+    pub fn of_program(bundle: Vec<u8>, recipe: String, executable: Executable) -> Self {
+        let crc = CRC32.checksum(&bundle);
+        Self {
+            header: UploadHeader {
+                code: bundle.len() as u64,
+                data: 0,
+                zeros: 0,
+                heap: 0,
+                data_address: HIGH_DATA,
+                crc,
+            },
+            bytes: bundle,
+            elf: Vec::new(),
+            recipe,
+            constructors: None,
+            has_clock: false,
+            symbols: Vec::new(),
+            snippet: None,
+            executable: Some(executable),
+        }
+    }
+
+    /// The RAM that the firmware needs for it.
+    pub fn ram(&self) -> u64 {
+        let of_program =
+            |program: &Executable| program.memory + program.output_limits.map(u64::from).iter().sum::<u64>();
+        self.header.sent()
+            + self.header.variables()
+            + self.header.heap
+            + self.executable.as_ref().map_or(0, of_program)
     }
 
     /// The offset of a symbol. Another file's `static` function may have the same name as a global one.

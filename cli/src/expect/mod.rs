@@ -50,7 +50,16 @@ enum Rule {
 impl Expectations {
     /// What has to be counted for the sections of this kernel, as words for `-e`.
     pub fn events_of(&self, kernel: &str) -> Vec<String> {
-        let own = self.sections.iter().filter(|(selector, _)| selector.kernel.eq_ignore_ascii_case(kernel));
+        self.events_where(|name| name.eq_ignore_ascii_case(kernel))
+    }
+
+    /// The same for every section.
+    pub fn all_events(&self) -> Vec<String> {
+        self.events_where(|_| true)
+    }
+
+    fn events_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let own = self.sections.iter().filter(|(selector, _)| is_wanted(&selector.kernel));
         let mut words = Vec::new();
         for Expectation { subject, rule, .. } in own.flat_map(|(_, items)| items) {
             match subject {

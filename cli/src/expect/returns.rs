@@ -22,6 +22,10 @@ impl FromStr for Returns {
 }
 
 impl Returns {
+    pub fn as_exit_status(self) -> Option<u8> {
+        self.0.try_into().ok()
+    }
+
     /// A function that returns 32 bits may leave anything in the upper half of `x0`.
     fn as_compared(self, x0: u64) -> i128 {
         match self.0 {

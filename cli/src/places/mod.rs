@@ -4,6 +4,7 @@
 pub mod callgrind;
 mod functions;
 pub mod guest;
+mod program;
 pub mod samples;
 mod source;
 
@@ -47,6 +48,12 @@ pub struct Place {
 }
 
 impl Place {
+    /// It has a line of source, and not one of a standard library.
+    pub fn is_users_line(&self) -> bool {
+        self.line.is_some()
+            && self.file.as_ref().is_some_and(|file| !source::is_in_a_library(&file.to_string_lossy()))
+    }
+
     /// A place with no source.
     pub fn named(function: &str) -> Self {
         Self { function: function.into(), ..Self::default() }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use baremeter_kernels::layout::{BUILT_IN, CODE, GENERATED, LINE};
 use baremeter_model::{attribution::Attribution, is_of_time};
 use baremeter_protocol::{event::EventKey, hypercall::Label, plan::El, program::Program, reading::Status};
+use baremeter_protocol::{placement::Cores, process::Report};
 use std::collections::BTreeMap;
 
 /// The place of what the harness counts around the kernel beyond what it counts around the empty one,
@@ -131,9 +132,48 @@ fn annotate(
     Ok(Annotation { events: valued.iter().map(|event| event.0).collect(), breakdown, empty_kernel })
 }
 
+/// One for each result of the Linux programs, which come first in a log. `reports` has one for each of their jobs.
+fn annotate_programs(
+    log: &Log,
+    jobs: &[Job],
+    reports: &[Report],
+    samples: &[Attribution],
+) -> Result<Vec<Annotation>> {
+    let is_same_measurement = |_: &Attribution, next: &Attribution| {
+        next.regions != 0 || next.label.is_some_and(|label| label.pass > 1)
+    };
+    let mut measurements = samples.chunk_by(is_same_measurement);
+    let mut annotations = Vec::new();
+    for (job, report) in jobs.iter().zip(reports) {
+        let executable = job
+            .unit
+            .as_ref()
+            .and_then(|unit| unit.executable.as_ref())
+            .context("a report is of no program")?;
+        let cores = if let Cores::These(cores) = &job.plan.cores { cores.len() } else { log.cores.len() };
+        for _ in 0..cores {
+            let own = measurements.next().unwrap_or_default();
+            for result in log.results.iter().skip(annotations.len()).take(report.regions.len().max(1)) {
+                annotations.push(super::program::annotate(result, own, executable, report)?);
+            }
+        }
+    }
+    Ok(annotations)
+}
+
 /// One for each result of the log. `samples` are all that the model has written, in order.
-pub fn annotate_all(log: &Log, jobs: &[Job], mut samples: Vec<Attribution>) -> Result<Vec<Annotation>> {
-    let one = |result: &Measurement| {
+pub fn annotate_all(
+    log: &Log,
+    jobs: &[Job],
+    reports: &[Report],
+    mut samples: Vec<Attribution>,
+) -> Result<Vec<Annotation>> {
+    // A kernel's samples start with its baseline, and a program has none.
+    let is_baseline = |sample: &Attribution| sample.label.is_some_and(|label| label.is_baseline);
+    let of_programs: Vec<_> =
+        samples.drain(..samples.iter().position(is_baseline).unwrap_or(samples.len())).collect();
+    let mut annotations = annotate_programs(log, jobs, reports, &of_programs)?;
+    let mut one = |result: &Measurement| {
         let kernel = &result.heading.kernel;
         let was_counted = result
             .readings
@@ -156,5 +196,8 @@ pub fn annotate_all(log: &Log, jobs: &[Job], mut samples: Vec<Attribution>) -> R
             })?,
         }
     };
-    log.results.iter().map(one).collect()
+    for result in &log.results[annotations.len()..] {
+        annotations.push(one(result)?);
+    }
+    Ok(annotations)
 }

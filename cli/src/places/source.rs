@@ -15,12 +15,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const UNKNOWN: &str = "[unknown]";
-
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The standard libraries of Rust, C and C++.
-fn is_in_a_library(file: &str) -> bool {
+pub(super) fn is_in_a_library(file: &str) -> bool {
     file.starts_with("/rustc/")
         || file.contains("/rustlib/src/")
         || (file.starts_with("/usr/") && file.contains("/include/"))
@@ -45,6 +43,8 @@ pub struct DebugInfo<'a> {
 }
 
 impl DebugInfo<'_> {
+    pub const UNKNOWN: &'static str = "[unknown]";
+
     /// Does `work` with that of an ELF file, which need have none.
     pub fn with<T>(elf: &[u8], work: impl FnOnce(&mut DebugInfo) -> T) -> Result<T> {
         let file = object::File::parse(elf)?;
@@ -91,7 +91,7 @@ impl DebugInfo<'_> {
             .and_then(|at| at.file)
             .map(|file| self.paths.entry(file.into()).or_insert_with(|| shortest_path(file)).clone());
         Place {
-            function: by_symbol.or(by_frame).map_or(UNKNOWN.into(), |name| demangle(&name)),
+            function: by_symbol.or(by_frame).map_or(Self::UNKNOWN.into(), |name| demangle(&name)),
             file,
             line: location.and_then(|at| at.line),
             instruction: Some(instruction),

@@ -56,6 +56,7 @@ fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
     });
     let known = [
         ("returned", json!(heading.returned)),
+        ("calls", json!(heading.calls)),
         ("built", json!(result.built.as_deref())),
         ("setup", json!(heading.setup)),
         ("warmup", json!(heading.warmup)),

@@ -41,7 +41,10 @@ fn answer(result: &Measurement) -> Option<u64> {
     let is_built_in = Kernel::find(&result.heading.kernel)
         .is_some_and(|kernel| result.parameter(kernel.main_parameter().name).is_some());
     let given = result.parameter("x0").map_or(REGION, |x0| x0.bits);
-    result.heading.returned.filter(|&x0| !is_built_in && result.heading.copies == 1 && x0 != given)
+    result
+        .heading
+        .returned
+        .filter(|&x0| !is_built_in && !result.heading.is_linux && result.heading.copies == 1 && x0 != given)
 }
 
 /// With `~` before an estimate.
@@ -81,6 +84,9 @@ pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
     if result.heading.copies > 1 {
         text += &format!(", per copy of {}", result.heading.copies);
     }
+    if let Some(calls) = result.heading.calls {
+        text += &format!(", over {calls} call{}", if calls == 1 { "" } else { "s" });
+    }
     if result.heading.repeat > 1 {
         text += &format!(", median of {}", result.heading.repeat);
     }
@@ -111,6 +117,9 @@ pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
         text += &format!("  {}{cycles:.0} cycles from one core to the next\n", result.mark(CPU_CYCLES));
     }
     text.extend(answer(result).map(|x0| format!("  returned {} in x0\n", Argument::integer(x0))));
+    if let Some(status @ 1..) = result.heading.returned.filter(|_| result.heading.is_linux) {
+        text += &format!("  exited with status {status}\n");
+    }
     text.extend(result.notes.iter().map(|note| format!("  note: {note}\n")));
     text
 }

@@ -16,5 +16,5 @@ pub use attribution::AttributionFile;
 pub use link::Link;
 pub use options::{ModelOptions, PortOptions, QemuOptions, TargetOptions, Timeout};
 pub use qemu::MachineSpec;
-pub use session::{Error, Session};
+pub use session::{Cause, Error, Session};
 pub use transcript::Transcript;

@@ -74,10 +74,9 @@ impl MachineSpec {
 
     /// Enough for the test regions and the largest unit, and for the initrd.
     fn ram(&self) -> u64 {
-        let headers = || self.units.iter().map(|unit| unit.header);
-        let largest =
-            headers().map(|header| header.sent() + header.variables() + header.heap).max().unwrap_or(0);
-        (USUAL_RAM + largest + headers().map(|header| header.sent()).sum::<u64>()).next_multiple_of(CHUNK)
+        let largest = self.units.iter().map(|unit| unit.ram()).max().unwrap_or(0);
+        (USUAL_RAM + largest + self.units.iter().map(|unit| unit.header.sent()).sum::<u64>())
+            .next_multiple_of(CHUNK)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{compile::Unit, report::progress};
 use anyhow::anyhow;
 use baremeter_protocol::{
     command::Command,
-    transfer::{PIECE, deflate, encode, frame},
+    transfer::{PIECE, decode, deflate, encode, frame},
 };
 use indicatif::ProgressBar;
 use std::time::Duration;
@@ -64,6 +64,15 @@ impl Session {
         outcome.map_err(|error| if let Error::Refused(why) = error { anyhow!("{why}").into() } else { error })
     }
 
+    /// A piece of the last program's report and output. None of it goes into the log, where it could pose as a record.
+    pub fn report_from(&mut self, offset: u64) -> Result<Vec<u8>, Error> {
+        self.link.transcript.is_paused = true;
+        let reply = self.insist(|| Command::Report { offset });
+        self.link.transcript.is_paused = false;
+        let pieces: Result<Vec<_>, _> = reply?.lines().map(decode).collect();
+        Ok(pieces.map_err(|_| Error::Damaged)?.concat())
+    }
+
     fn upload_any_way(&mut self, unit: &Unit) -> Result<(), Error> {
         self.insist(|| Command::Reserve(unit.header))?;
         if let Some(offset) = self.qemu.as_ref().and_then(|(_, spec)| spec.offset_of(unit)) {
@@ -80,12 +89,12 @@ impl Session {
     }
 
     /// Sends a command that may be obeyed twice, until its reply arrives whole.
-    fn insist(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
+    fn insist(&mut self, command: impl Fn() -> Command) -> Result<String, Error> {
         let mut tries = 1..FAILURES[0];
         loop {
             match self.send_command(command()) {
                 Err(Error::Damaged) if tries.next().is_some() => self.find_prompt()?,
-                other => return other.map(drop),
+                other => return other,
             }
         }
     }
@@ -134,7 +143,7 @@ impl Session {
             let piece = portion.next(&deflated[sent..]);
             let outcome = self.insist(|| Command::Piece { offset: sent as u32, text: encode(piece) });
             match (portion.after(outcome.is_ok()), outcome) {
-                (_, Ok(())) => sent += piece.len(),
+                (_, Ok(_)) => sent += piece.len(),
                 (true, Err(Error::Garbled)) => {}
                 (_, Err(error)) => return Err(error),
             }

@@ -74,7 +74,7 @@ pub unsafe extern "C" fn qemu_plugin_install(
         stop(format_args!("it has room for {MAX_CORES} cores, not {cores}"));
     }
     let config = Config::from_argument(&arguments.concat()).unwrap_or_else(|error| stop(error));
-    let config = Config { cores: cores as usize, ..config };
+    let config = Config { cores: cores as usize, hides_sve: api < 2, ..config };
     if let Attribute::Everything(_) = config.attribute {
         // SAFETY: QEMU stops its vCPUs before it exits. Only semihosting does not, and the host allows that
         // for one core alone. The callback reads neither argument, so it fits every version's signature.

@@ -48,7 +48,7 @@ fn events_of(profile: &Profile) -> impl Iterator<Item = Event> {
 /// What the model says of itself to the guest.
 pub fn model_info(config: &Config) -> ModelInfo {
     let (estimated, counted) = events_of(&config.profile).partition(|&event| is_estimated(event));
-    ModelInfo { setup: config.setup(), counted, estimated }
+    ModelInfo { setup: config.setup(), counted, estimated, hides_sve: config.hides_sve }
 }
 
 /// Which of the three registers that are read as one and written as a set/clear pair.

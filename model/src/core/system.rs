@@ -4,6 +4,7 @@ use super::{CoreModel, raw_counts::Item, tlb::Invalidation};
 use crate::{
     isa::{InstructionEvent, InstructionEvents, Work},
     memory::{LINE, Maintenance, line_of},
+    profile::InstructionSet,
 };
 use baremeter_kernels::layout::{PAGE, Span};
 use baremeter_pmu::fields::ID_AA64DFR0_EL1;
@@ -25,6 +26,9 @@ mod named {
     pub const CLIDR_EL1: [u8; 5] = [3, 1, 0, 0, 1];
     pub const CSSELR_EL1: [u8; 5] = [3, 2, 0, 0, 0];
     pub const ID_AA64DFR0_EL1: [u8; 5] = [3, 0, 0, 5, 0];
+    pub const ID_AA64ZFR0_EL1: [u8; 5] = [3, 0, 0, 4, 4];
+    pub const ID_AA64ISAR0_EL1: [u8; 5] = [3, 0, 0, 6, 0];
+    pub const ID_AA64ISAR1_EL1: [u8; 5] = [3, 0, 0, 6, 1];
     pub const ID_AA64ISAR2_EL1: [u8; 5] = [3, 0, 0, 6, 2];
     pub const ID_AA64MMFR2_EL1: [u8; 5] = [3, 0, 0, 7, 2];
     pub const ID_AA64MMFR3_EL1: [u8; 5] = [3, 0, 0, 7, 3];
@@ -45,6 +49,39 @@ mod named {
     pub const CLEAN: u8 = 10;
     pub const CLEAN_TO_UNIFICATION: u8 = 11;
     pub const CLEAN_AND_INVALIDATE: u8 = 14;
+}
+
+/// The ID registers that list a core's instructions.
+struct Features {
+    isar0: u64,
+    isar1: u64,
+    zfr0: u64,
+}
+
+/// The fields of ID_AA64ISAR1_EL1 that name the algorithm of pointer authentication, which is the emulator's.
+const POINTER_AUTHENTICATION: u64 = 0xff00_0ff0;
+
+/// For the cores that QEMU's `max` executes, which has more instructions than they have. The values are those
+/// in the manuals of Neoverse N2 and V1, with their optional cryptography.
+fn features_of(instructions: InstructionSet) -> Option<Features> {
+    match instructions {
+        InstructionSet::Sve128 => Some(Features {
+            isar0: 0x1221_1111_1021_2120,
+            isar1: 0x0011_1111_0121_1052,
+            zfr0: 0x0000_1101_0011_0021,
+        }),
+        InstructionSet::Sve256 => Some(Features {
+            isar0: 0x1011_1111_1021_2120,
+            isar1: 0x0011_1000_0121_1032,
+            zfr0: 0x0000_1000_0010_0000,
+        }),
+        _ => None,
+    }
+}
+
+/// The lesser of each field of two ID registers.
+fn at_most(one: u64, other: u64) -> u64 {
+    (0..16).map(|field| 0xf << (4 * field)).map(|mask: u64| (one & mask).min(other & mask)).sum()
 }
 
 /// Why an instruction takes an exception instead of retiring.
@@ -110,6 +147,15 @@ impl CoreModel<'_> {
             named::CLIDR_EL1 => profile.l3().map_or(CLIDR, |_| CLIDR_WITH_L3),
             named::CSSELR_EL1 => self.selected_cache,
             named::ID_AA64DFR0_EL1 => ID_AA64DFR0_EL1::PMUVer.val(profile.pmu().0.into()).modify(real),
+            named::ID_AA64ISAR0_EL1 if let Some(own) = features_of(profile.instructions) => {
+                at_most(real, own.isar0)
+            }
+            named::ID_AA64ISAR1_EL1 if let Some(own) = features_of(profile.instructions) => {
+                at_most(real, own.isar1 | POINTER_AUTHENTICATION)
+            }
+            named::ID_AA64ZFR0_EL1 if let Some(own) = features_of(profile.instructions) => {
+                at_most(real, own.zfr0)
+            }
             // No modelled core has any of their features.
             named::ID_AA64ISAR2_EL1 | named::ID_AA64MMFR3_EL1 => 0,
             // CCSIDR_EL1 above has the narrow layout.

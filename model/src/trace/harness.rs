@@ -74,6 +74,7 @@ impl Trace<'_> {
         match call {
             Hypercall::TakeCaveats => return Some(std::mem::take(&mut self.caveats).bits()),
             Hypercall::LabelSample(label) => self.label_sample(label),
+            Hypercall::OpenRegions(regions) => self.open_regions(regions),
             Hypercall::BeginGroup => return Some(self.begin_group()),
             Hypercall::Barrier { rank, ranks, pace } => return self.wait_at_barrier(rank, ranks, pace),
             Hypercall::AbortGroup => return Some(self.abort_group()),

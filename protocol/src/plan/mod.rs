@@ -57,11 +57,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The program with its defaults, at EL1 on core 0.
+    /// The program with its defaults, on core 0.
     pub fn new(program: Program) -> Self {
         let is_warm = program.built_in().is_some_and(|kernel| kernel.is_always_warm);
         Self {
             events: program.default_events().iter().map(|&event| event.into()).collect(),
+            el: if program.is_linux() { El::User } else { El::Os },
             kernel: Invocation::new(program),
             partners: Vec::new(),
             sets: Vec::new(),
@@ -69,7 +70,6 @@ impl Plan {
             cache: if is_warm { CacheState::Warm } else { CacheState::Cold },
             warmup: 1,
             memory: MemoryType::Cacheable,
-            el: El::Os,
             cores: Cores::These(vec![0]),
             is_together: false,
             setup: None,
@@ -155,8 +155,26 @@ impl Plan {
         Ok(())
     }
 
+    /// Refuses the options that a Linux program cannot have.
+    pub fn check_for_linux(&self) -> Result<(), BadInput> {
+        let Some(program) = self.programs().find(|program| program.is_linux()) else { return Ok(()) };
+        let why = if self.el == El::Os {
+            "runs at EL0"
+        } else if self.cache == CacheState::Warm {
+            "always starts cold; mark a region behind a warm-up of its own"
+        } else if self.memory == MemoryType::NonCacheable {
+            "has cacheable memory"
+        } else if self.is_together {
+            "runs on one core at a time"
+        } else {
+            return Ok(());
+        };
+        Err(bad!("{} is a Linux program, which {why}", program.name()))
+    }
+
     /// What one of so many cores runs.
     pub fn for_rank(&self, rank: usize, ranks: usize) -> Result<Self, BadInput> {
+        self.check_for_linux()?;
         let kernel = self.members().nth(rank).unwrap_or(&self.kernel).for_rank(rank, ranks)?;
         let plan = Self { kernel, partners: Vec::new(), ..self.clone() };
         if let Some(ring) = plan.ring() {
@@ -172,7 +190,7 @@ impl Plan {
     pub fn offsets(&self) -> impl Iterator<Item = u32> {
         let own = self.programs().filter_map(|program| match *program {
             Program::Uploaded { entry, baseline, .. } => Some([entry, baseline]),
-            Program::BuiltIn(_) => None,
+            Program::BuiltIn(_) | Program::Linux { .. } => None,
         });
         own.flatten()
             .chain(self.constructors)

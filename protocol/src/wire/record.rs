@@ -54,6 +54,10 @@ pub struct Heading {
     pub warmup: Option<u16>,
     /// The kernel's `x0` after its last counted call.
     pub returned: Option<u64>,
+    /// How often a Linux program entered the function or the region that is counted.
+    pub calls: Option<u64>,
+    /// It is a Linux program or a part of one, and `returned` is the exit status.
+    pub is_linux: bool,
     /// The cores that ran at once, by rank; empty if it ran by itself.
     pub together: Vec<usize>,
 }
@@ -131,6 +135,12 @@ impl fmt::Display for Heading {
         }
         if !self.together.is_empty() {
             write!(f, " together={}", joined(&self.together))?;
+        }
+        if self.is_linux {
+            f.write_str(" program=linux")?;
+        }
+        if let Some(calls) = self.calls {
+            write!(f, " calls={calls}")?;
         }
         if let Some(value) = self.returned {
             write!(f, " returned={value:#x}")?;
@@ -232,6 +242,8 @@ impl Fields<'_> {
             setup: self.optional("setup", checked_name)?,
             warmup: self.optional("warmup", number)?,
             returned: self.optional("returned", number)?,
+            calls: self.optional("calls", number)?,
+            is_linux: self.get("program") == Ok("linux"),
             together: self
                 .optional("together", |list| number_list(list, MAX_CORES, "core"))?
                 .unwrap_or_default(),
@@ -339,6 +351,7 @@ mod tests {
         "failure core=3 (core 3: it has core=4)",
         "baremeter-log 1 source=model firmware=0.1.1 revision=2 settings=prefetch:off,a:b",
         "kernel f x0=3 on core=0 el=1 cache=warm memory=cacheable repeat=1 copies=1 setup=g warmup=4 together=2,0 returned=0x2a",
+        "kernel a-b/1 on core=0 el=0 cache=cold memory=cacheable repeat=1 copies=1 program=linux calls=7 returned=0x0",
         "built (gcc 12 -O2)",
         "note (a (b))",
         "end",

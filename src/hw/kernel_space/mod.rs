@@ -5,6 +5,7 @@
 //! variables. Whoever lets a kernel write says where, so that the state can be brought back.
 
 mod free_ram;
+mod program_ram;
 mod upload;
 
 use super::{
@@ -34,6 +35,7 @@ use core::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 use free_ram::FreeRam;
+pub use program_ram::{Loan, ProgramRam, ProgramTables};
 use upload::whole_chunks;
 
 const ROOT: Root = Root(0);
@@ -114,6 +116,8 @@ pub struct KernelSpace {
     /// upload's variables and heap follow.
     spare_mapped: u64,
     upload: Option<UploadHeader>,
+    /// Where the bytes are that the last Linux program wrote to standard output and to standard error.
+    output: [Range<u64>; 2],
     region_mapping: Mapping,
     /// The regions are mapped in whole chunks, not in pages.
     in_blocks: bool,
@@ -168,6 +172,7 @@ impl KernelSpace {
             free,
             spare_mapped: 0,
             upload: None,
+            output: program_ram::NO_OUTPUT,
             region_mapping: Mapping::KERNEL_DATA,
             in_blocks: false,
             written: if is_all_zeros { Pages::default() } else { Pages::All },

@@ -19,7 +19,7 @@ impl KernelSpace {
     }
 
     /// Maps the first `bytes` of [`SPARE`] to zeros, if there is that much RAM.
-    fn map_spare(&mut self, bytes: u64) -> bool {
+    pub(super) fn map_spare(&mut self, bytes: u64) -> bool {
         let wanted = (self.spare_mapped..bytes).step_by(CHUNK as usize);
         let chunks: Vec<_> =
             wanted.zip(self.free.spare().skip((self.spare_mapped / CHUNK) as usize)).collect();
@@ -34,7 +34,7 @@ impl KernelSpace {
     }
 
     /// Where in [`SPARE`] the upload's heap starts.
-    fn heap_offset(header: UploadHeader) -> u64 {
+    pub(super) fn heap_offset(header: UploadHeader) -> u64 {
         whole_chunks(header.sent()) + whole_chunks(header.variables())
     }
 
@@ -56,6 +56,7 @@ impl KernelSpace {
             return Err(TooLittleRam { what, needed: needed >> 20, free: self.spare_mapped >> 20 });
         }
         self.reset();
+        self.forget_output();
         if let Some(old) = self.upload {
             self.fill_with_zeros(self.sent());
             self.fill_with_zeros(old.data_address..old.data_address + old.data);
@@ -65,7 +66,7 @@ impl KernelSpace {
         Ok(())
     }
 
-    fn sent(&self) -> Range<u64> {
+    pub(super) fn sent(&self) -> Range<u64> {
         SPARE.start..SPARE.start + self.upload.map_or(0, |header| header.sent())
     }
 

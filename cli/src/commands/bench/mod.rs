@@ -65,6 +65,7 @@ struct Bench<'a> {
     loops: Unit,
     /// The path of `loops.s`, for this program's own command line.
     loops_file: PathBuf,
+    hello: Option<PathBuf>,
     heapsort: Option<(Rc<Unit>, Cachegrind)>,
 }
 
@@ -81,6 +82,7 @@ impl<'a> Bench<'a> {
             options,
             loops: builder.assembly("loops.s", loops)?.unit,
             loops_file: write_scratch(&folder, "loops.s", loops)?,
+            hello: programs::static_hello(&folder)?,
             heapsort: kernel.and_then(|jobs| jobs[0].unit.clone().zip(Cachegrind::build(&source))),
         })
     }
@@ -102,6 +104,12 @@ impl<'a> Bench<'a> {
             ("run / QEMU's boot".into(), Some(time("run")? / bare)),
             ("run --asm nop / QEMU's boot".into(), Some(time("run --asm nop")? / bare)),
         ];
+        let hello =
+            self.hello.as_ref().map(|hello| programs::baremeter("run", Some(hello.as_os_str()), qemu));
+        rows.push((
+            "run of a static hello / QEMU's boot".into(),
+            hello.transpose()?.map(|seconds| seconds / bare),
+        ));
         for (events, what) in [("", "the usual events"), (" -e l1d_cache_refill", "one event")] {
             let sweep = on_missing(&format!("sweep -p x1=1..{points}{events}"))?;
             rows.push((format!("sweep of {points} points, {what} / QEMU's boot"), Some(sweep / bare)));
@@ -218,6 +226,9 @@ pub fn run(options: &Options) -> Result<()> {
             .is_none()
             .then(|| "The heapsort needs Valgrind, and C compilers for AArch64 and for the host.".into()),
     );
+    if bench.hello.is_none() {
+        remarks.push("The static hello needs aarch64-linux-gnu-gcc.".into());
+    }
     let method = format!("rounds: {}; iterations of each loop: {}", options.rounds, options.iterations);
     files::print(table.page(&[method], &remarks, Default::default()))
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use baremeter_model::{profile::Profile, trace::qemu::executor};
-use baremeter_setup::output;
+use baremeter_setup::{output, rust::CROSS_GCC};
 use std::{
     env,
     ffi::OsStr,
@@ -40,6 +40,15 @@ pub fn baremeter(words: &str, kernel: Option<&OsStr>, qemu: &QemuOptions) -> Res
     let mut command = Command::new(env::current_exe()?);
     command.envs(qemu.qemu.iter().map(|path| ("BAREMETER_QEMU", path)));
     seconds(command.args(words.split(' ')).args(kernel))
+}
+
+/// A static Linux program that prints a line. `None` without the cross compiler.
+pub fn static_hello(folder: &Path) -> Result<Option<PathBuf>> {
+    let source =
+        write_scratch(folder, "hello.c", "#include <stdio.h>\nint main(void) { puts(\"hello\"); }\n")?;
+    let program = source.with_extension("");
+    let built = output(Command::new(CROSS_GCC).args(["-O2", "-static", "-o"]).arg(&program).arg(source));
+    Ok(built.ok().map(|_| program))
 }
 
 /// A C program, built for the host.

@@ -2,7 +2,7 @@
 
 use super::cores;
 use crate::{
-    commands::measure::measure,
+    commands::jobs::run_jobs,
     compile::Job,
     expect::{Expectations, Finding},
     log::{Log, Measurement},
@@ -43,7 +43,8 @@ fn run_kernels(session: &mut Session, core: usize) -> Result<Log> {
     let words = format!("core={core} events={EVENTS}");
     let others = OTHER_KERNELS.iter().map(|kernel| format!("{kernel} {words}").parse());
     let plans = [Plan::suite(&words)?, others.collect::<Result<_, _>>()?].concat();
-    measure(session, &plans.into_iter().map(|plan| Job { plan, unit: None }).collect::<Vec<_>>())
+    let jobs: Vec<Job> = plans.into_iter().map(|plan| Job { plan, unit: None }).collect();
+    run_jobs(session, &jobs, |_, _| {})
 }
 
 /// The same kernels on the modelled core that is most like this one.

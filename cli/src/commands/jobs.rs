@@ -1,0 +1,78 @@
+//! Has the firmware carry jobs out, and says where in the user's code a failure was.
+
+use crate::{
+    compile::{Job, Unit},
+    log::Log,
+    program::Received,
+    report::progress,
+    targets::{Cause, Error, Session},
+};
+use anyhow::Result;
+use baremeter_protocol::{command::Command, failure::Failure, process::Report};
+use std::rc::Rc;
+
+/// `report` is that of the unit's last run, if it is a Linux program.
+fn relocate(failure: &mut Failure, unit: &Unit, report: Option<&Report>) {
+    let place = match unit.executable.as_ref().zip(report) {
+        Some((executable, report)) => {
+            let program = failure.text.split(": ").next().unwrap_or_default();
+            executable.place_of_failure(report).map(|place| format!("{program}: in {place}"))
+        }
+        None => failure.fault.and_then(|fault| unit.place(fault.pc())),
+    };
+    if let Some(place) = place {
+        failure.relocate(&place);
+    }
+}
+
+/// Runs the jobs up to the first that fails, as one log. `each_program` gets what comes back from each job of a
+/// Linux program, and whether that was the program's first.
+pub fn run_jobs(
+    session: &mut Session,
+    jobs: &[Job],
+    mut each_program: impl FnMut(&Received, bool),
+) -> Result<Log> {
+    let mut uploaded: Option<&Rc<Unit>> = None;
+    let mut recipe = "";
+    let mut last_report = None;
+    let mut recorded = session.record(|session| {
+        for job in progress("Measuring", jobs.len()).wrap_iter(jobs.iter()) {
+            let new_unit =
+                job.unit.as_ref().filter(|unit| !uploaded.is_some_and(|last| Rc::ptr_eq(last, unit)));
+            if let Some(unit) = new_unit {
+                session.upload(unit)?;
+                uploaded = Some(unit);
+            }
+            let own_recipe = job.unit.as_ref().map_or("", |unit| &unit.recipe);
+            if own_recipe != recipe {
+                recipe = own_recipe;
+                session.send_command(Command::Built(recipe.into()))?;
+            }
+            let ran = session.send_command(Command::Run(Box::new(job.plan.clone())));
+            let is_at_prompt =
+                matches!(ran, Ok(_) | Err(Error::KernelStopped { cause: Cause::TimedOut(_), .. }));
+            last_report = None;
+            if let Some(executable) =
+                job.unit.as_ref().and_then(|unit| unit.executable.as_ref()).filter(|_| is_at_prompt)
+            {
+                let received = Received::fetch(session, executable)?;
+                each_program(&received, new_unit.is_some());
+                last_report = Some(received.report);
+            }
+            ran?;
+            if session.has_failed() {
+                break;
+            }
+        }
+        Ok(())
+    });
+    let failure = match recorded.as_mut().map_err(|error| error.downcast_mut()) {
+        Ok(log) => log.failure.as_mut(),
+        Err(Some(Error::KernelStopped { failure, .. })) => Some(failure),
+        Err(_) => None,
+    };
+    if let Some((failure, unit)) = failure.zip(uploaded) {
+        relocate(failure, unit, last_report.as_ref());
+    }
+    recorded
+}

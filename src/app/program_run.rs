@@ -1,0 +1,179 @@
+//! One run of a Linux program with the counters on: what is done at each of its exceptions.
+//!
+//! The counters count only EL0, so they stand still while the firmware works.
+
+use crate::hw::{kernel_space::ProgramRam, keys::CancelWatch, model, program};
+use alloc::{format, string::String, vec, vec::Vec};
+use baremeter_firmware::{
+    linux::{AddressSpace, End, Process, Registers, breakpoints::FunctionWatch},
+    measure::{
+        regions::{Counts, Interruption, MAX_REGION_NAME, RegionCounter},
+        schedule::Pass,
+    },
+};
+use baremeter_pmu::driver::{Pmu, SystemRegisters};
+use baremeter_protocol::{fault::Fault, hypercall::Hypercall, process::svc};
+use core::ops::ControlFlow;
+
+/// The counters of one pass.
+pub struct Counters<'a> {
+    pub pmu: &'a mut Pmu<SystemRegisters>,
+    pub pass: &'a Pass,
+}
+
+impl Counters<'_> {
+    fn restart(&mut self) {
+        self.pmu.rewind();
+        model::take_caveats();
+        self.pmu.start();
+    }
+
+    fn read(&mut self) -> Counts {
+        let values = self.pass.iter().map(|&(counter, _)| self.pmu.count(counter)).collect();
+        Counts { values, caveats: model::take_caveats() }
+    }
+
+    /// What an interruption of this kind adds to each counter. It is measured on a few instructions of ours
+    /// in the empty address `space`, and the least of several tries is taken, since noise only adds.
+    pub fn cost_of(
+        &mut self,
+        interruption: Interruption,
+        space: &mut AddressSpace<ProgramRam>,
+        keys: &mut CancelWatch,
+    ) -> Option<Vec<u64>> {
+        const TRIES: usize = 8;
+        const READ_MIDR: u32 = 0xd538_0000;
+        let code: &[u32] = match interruption {
+            Interruption::Breakpoint => &[svc::instruction(svc::BREAKPOINT)],
+            Interruption::Mark => &[svc::BEFORE_MARK, svc::instruction(svc::STOP)],
+            Interruption::Emulation => &[READ_MIDR],
+        };
+        let pc = space.map_code_page().ok()?;
+        for (address, &instruction) in (pc..).step_by(4).zip(code) {
+            space.patch(address, instruction);
+        }
+        let tables = space.ram().tables();
+        let mut least = vec![u64::MAX; self.pass.len()];
+        let mut tries = 0;
+        let mut try_again = |registers: &mut Registers, _| {
+            // The first exception only starts the counters.
+            for (least, value) in least.iter_mut().zip(self.read().values).filter(|_| tries > 0) {
+                *least = value.unwrap_or(u64::MAX).min(*least);
+            }
+            if interruption == Interruption::Breakpoint {
+                space.patch(pc, code[0]);
+            }
+            self.restart();
+            registers.pc = pc;
+            tries += 1;
+            if tries > TRIES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        program::run(tables, Registers { pc, ..Registers::default() }, keys, &mut try_again);
+        self.pmu.stop();
+        Some(least)
+    }
+}
+
+/// How a run has ended.
+pub enum Ending {
+    Program(End),
+    Fault(Fault),
+}
+
+pub struct ProgramRun<'a, 'b, 'c> {
+    pub process: &'a mut Process<'b, ProgramRam<'c>>,
+    /// While one function is counted, marks are the harmless calls that they are on Linux.
+    pub function: Option<FunctionWatch<'b>>,
+    pub counters: Counters<'a>,
+    pub regions: RegionCounter,
+    /// The model is to say where the events of each region came from.
+    pub is_labelled: bool,
+}
+
+impl ProgramRun<'_, '_, '_> {
+    /// Returns how it ended, and the registers that it had then.
+    pub fn run(&mut self, registers: Registers, keys: &mut CancelWatch) -> (Ending, Registers) {
+        if let Some(function) = &mut self.function {
+            function.follow_mappings(&mut self.process.space);
+        }
+        self.process.space.ram().clean();
+        let tables = self.process.space.ram().tables();
+        self.counters.restart();
+        let mut last = None;
+        let mut handler = |registers: &mut Registers, fault| match self.answer(registers, fault) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(ending) => {
+                self.counters.pmu.stop();
+                last = Some((ending, *registers));
+                ControlFlow::Break(())
+            }
+        };
+        program::run(tables, registers, keys, &mut handler);
+        self.regions.add(&self.counters.read());
+        last.expect("only the handler ends a run")
+    }
+
+    /// Reads the counters, lets `change` start or stop regions, and counts on from 0.
+    fn change_regions(
+        &mut self,
+        change: impl FnOnce(&mut RegionCounter) -> Result<(), String>,
+    ) -> Result<(), Ending> {
+        // Once there is a region, what lies outside all of them is of no interest.
+        if self.regions.open() != 0 {
+            self.regions.add(&self.counters.read());
+        }
+        change(&mut self.regions).map_err(|cause| Ending::Program(End::Failed(cause)))?;
+        if self.is_labelled {
+            model::call(Hypercall::OpenRegions(self.regions.open()));
+        }
+        self.counters.restart();
+        Ok(())
+    }
+
+    fn start_marked_region(&mut self, registers: &Registers) -> Result<(), Ending> {
+        let [address, length, ..] = registers.x;
+        let mut name = vec![0; length.min(MAX_REGION_NAME as u64) as usize];
+        if self.process.space.read(address, &mut name).is_err() {
+            return Err(Ending::Program(End::Failed(format!(
+                "a region's name at {address:#x} cannot be read"
+            ))));
+        }
+        self.change_regions(|regions| regions.start(&name))
+    }
+
+    fn answer(&mut self, registers: &mut Registers, fault: Fault) -> Result<(), Ending> {
+        let Some(immediate) = fault.supervisor_call() else {
+            if !fault.may_be_register_access() || !self.process.emulate_instruction(registers) {
+                return Err(Ending::Fault(fault));
+            }
+            self.regions.note(Interruption::Emulation);
+            return Ok(());
+        };
+        if let Some(function) = self.function.as_mut().filter(|_| immediate == svc::BREAKPOINT)
+            && let Some(change) = function.hit(registers, &mut self.process.space)
+        {
+            self.regions.note(Interruption::Breakpoint);
+            if change.has_left {
+                self.change_regions(RegionCounter::stop)?;
+            }
+            if change.has_entered {
+                self.change_regions(|regions| regions.start(b""))?;
+            }
+            return Ok(());
+        }
+        if matches!(immediate, svc::START | svc::STOP) {
+            self.regions.note(Interruption::Mark);
+        }
+        match immediate {
+            svc::START if self.function.is_none() => self.start_marked_region(registers),
+            svc::STOP if self.function.is_none() => self.change_regions(RegionCounter::stop),
+            _ => {
+                self.process.system_call(registers).map_err(Ending::Program)?;
+                if let Some(function) = &mut self.function {
+                    function.follow_mappings(&mut self.process.space);
+                }
+                Ok(())
+            }
+        }
+    }
+}
