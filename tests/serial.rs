@@ -96,7 +96,8 @@ impl Board {
     }
 
     pub fn run(&self, line: &str) -> Ran {
-        self.folder.run(&format!("{line} --port {}", self.port))
+        let (options, arguments) = line.split_at(line.find(" -- ").unwrap_or(line.len()));
+        self.folder.run(&format!("{options} --port {}{arguments}", self.port))
     }
 }
 
@@ -122,6 +123,18 @@ fn one_boot_serves_every_command_through_an_eight_byte_fifo() {
         .pipe("cat /dev/core0001/ctr00\n", &format!("console --port {}", board.port))
         .ok()
         .prints("0x0000000000000005\n");
+}
+
+#[test]
+#[ignore = "needs Debian's g++-aarch64-linux-gnu"]
+fn a_board_runs_a_linux_program_and_then_a_kernel_with_gnu_libraries() {
+    use crate::programs::{built_by, parts};
+    let built = built_by("gcc -Os -static calls.c functions.S -o calls");
+    let board = Board::intact();
+    let program = format!("'{}:countdown'", built.path("calls").display());
+    let results = board.run(&format!("run {program} --core 1 --repeat 2 --format json -- repeat 1000"));
+    assert_eq!(parts(&results.ok().json()), [("countdown", 1000, 12_000)]);
+    board.run("run stores").ok().prints("L1D_CACHE_REFILL is 11");
 }
 
 #[test]

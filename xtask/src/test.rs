@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 /// Each mark in a test's name, whether it is met, and what would meet it.
-fn needs() -> [(&'static str, bool, &'static str); 13] {
+fn needs() -> [(&'static str, bool, &'static str); 16] {
     let is_set = |name| env::var_os(name).is_some();
     let u_boot = env::var_os("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
     [
@@ -51,6 +51,17 @@ fn needs() -> [(&'static str, bool, &'static str); 13] {
             "_with_gnu_libraries",
             which::which("aarch64-linux-gnu-g++").is_ok(),
             "Debian's g++-aarch64-linux-gnu",
+        ),
+        ("_with_qemu_user", which::which("qemu-aarch64").is_ok(), "Debian's qemu-user"),
+        (
+            "_with_debian_programs",
+            is_set("BAREMETER_DEBIAN"),
+            "BAREMETER_DEBIAN naming a folder that .ci/debian-programs has made",
+        ),
+        (
+            "_with_rust_for_linux",
+            Toolchain::find().and_then(|rust| rust.linux_target()).is_ok(),
+            "Rust's target aarch64-unknown-linux-musl",
         ),
         ("_at_length", is_set("BAREMETER_LONG"), "BAREMETER_LONG=1, since they take minutes"),
         ("_with_crates", is_set("BAREMETER_FETCH"), "BAREMETER_FETCH=1, which lets them download crates"),
