@@ -13,6 +13,11 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+/// Whether a line is a command that only `cargo xtask` has. Those are what runs these tests.
+fn is_chore(line: &str) -> bool {
+    ["test", "lint", "dist"].iter().any(|chore| line.starts_with(&format!("cargo xtask {chore}")))
+}
+
 fn follow(page: &str) {
     let folder = Folder::new();
     for shared in ["examples", "tests"] {
@@ -55,7 +60,7 @@ fn follow(page: &str) {
         .lines()
         .filter(|line| line.starts_with("baremeter ") || line.starts_with("cargo xtask "))
         .collect();
-    for line in &ours {
+    for line in ours.iter().filter(|line| !is_chore(line)) {
         Ran::from(shell(line.split(" -- ").next().unwrap()).env("EXTRA", "--help").output().unwrap())
             .ok()
             .prints("Usage:");

@@ -68,7 +68,7 @@ fn a_malformed_file_exits_2_with_its_line() {
         ("L1D_CACHE = 52", "must be under a [kernel] heading"),
         (
             "source = 'board'\n[stores]\nL1D_CACHE = 52",
-            "e.toml:1: the source is one of hardware, model, qemu",
+            "e.toml:1: expected one of hardware, model, qemu, not `board`",
         ),
         (&deep, "e.toml:2: "),
         (&long, "longer than 256"),

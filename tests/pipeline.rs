@@ -104,8 +104,10 @@ fn exceptions_and_system_writes_equal_a_hand_count() {
 #[test]
 fn nearly_every_well_known_event_has_a_value_on_the_default_core_or_is_one_that_it_lacks() {
     let listed = measure("events");
-    let is_well_known =
-        |row: &&serde_json::Value| baremeter_pmu::event::TABLE.iter().any(|info| row["event"] == info.name);
+    let is_well_known = |row: &&serde_json::Value| {
+        use baremeter_pmu::event::{Shown, TABLE};
+        TABLE.iter().any(|info| info.shown == Shown::ByName && row["event"] == info.name)
+    };
     let rows: Vec<_> = listed["events"].as_array().unwrap().iter().filter(is_well_known).collect();
     let is_settled = |row: &&&serde_json::Value| {
         row["reason"].as_str().is_none_or(|reason| reason.contains("has no event"))

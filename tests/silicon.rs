@@ -86,16 +86,20 @@ fn a_kernel_and_its_baseline_are_called_through_different_branches() {
     const BLR_X16: u32 = 0xd63f_0200;
     let folder = Folder::new();
     folder.write("k.S", ".global f\nf: ret");
-    let ran = folder.run("run k.S -e instructions --no-model --qemu-arg=-d --qemu-arg=exec,nochain --qemu-arg=-D --qemu-arg=blocks");
-    ran.ok();
+    let calls: Vec<u64> =
+        instructions().into_iter().filter(|found| found.1 == BLR_X16).map(|found| found.0).collect();
+    // Only the calls and the uploaded code are logged. Clearing memory alone is millions of blocks.
+    let ranges: String = calls.iter().map(|call| format!("{call:#x}+4,")).collect();
+    let logging =
+        ["-d", "exec,nochain", "-dfilter", &format!("{ranges}0x10000000..0x1fffffff"), "-D", "blocks"];
+    let logging: Vec<String> = logging.iter().map(|word| format!("--qemu-arg={word}")).collect();
+    folder.run(&format!("run k.S -e instructions --no-model {}", logging.join(" "))).ok();
     // QEMU logs each block as `[flags/address/…]`. A counted call is a block of its own, behind an ISB.
     let blocks: Vec<u64> = folder
         .read("blocks")
         .lines()
         .filter_map(|line| u64::from_str_radix(line.split('/').nth(1)?, 16).ok())
         .collect();
-    let calls: Vec<u64> =
-        instructions().into_iter().filter(|found| found.1 == BLR_X16).map(|found| found.0).collect();
     let mut uploaded: Vec<&[u64]> =
         blocks.windows(2).filter(|pair| calls.contains(&pair[0]) && pair[1] >> 28 == 1).collect();
     uploaded.sort();
