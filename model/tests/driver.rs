@@ -48,9 +48,14 @@ fn the_easy_way_gives_unsupported_for_what_the_core_or_the_model_lacks() {
 fn the_driver_supports_no_event_that_the_model_does_not_count() {
     for profile in built_in_names().map(|name| Profile::named(name).unwrap()) {
         let mut pmu = Guest::new(&profile.name).pmu();
+        let origin = pmu.origin();
+        assert_eq!(origin, baremeter_pmu::Origin::Model);
         let modelled = baremeter_model::model_info(&baremeter_model::config::Config::new(profile.clone()));
         for event in (0..=u16::MAX).map(Event).filter(|&event| event != CHAIN) {
             let is_modelled = modelled.counted.contains(&event) || modelled.estimated.contains(&event);
+            if is_modelled {
+                assert_eq!(origin.only_estimates(event), modelled.estimated.contains(&event), "{event}");
+            }
             // For SVE's events, the ID registers have nothing that it could go by.
             assert_eq!(pmu.supports(event), is_modelled && event.0 < 0x8000, "{event} on {}", profile.name);
         }

@@ -16,11 +16,9 @@ const MSR_VBAR_EL1: u32 = 0xd518_c000;
 
 /// The counts of `work`. INST_RETIRED includes the write that stops counting.
 fn counts<const N: usize>(guest: &Guest, events: [Event; N], work: impl FnOnce()) -> [u64; N] {
-    guest
-        .pmu()
-        .measure(events, work)
-        .unwrap()
-        .map(|count| if let Count::Counted(count) = count { count } else { panic!("{count}") })
+    guest.pmu().measure(events, work).unwrap().map(|count| {
+        if let Count::Counted(count) | Count::Estimated(count) = count { count } else { panic!("{count}") }
+    })
 }
 
 /// The instructions of `work` at EL0 and at EL1, less the write that stops counting.

@@ -4,13 +4,15 @@ use crate::{
     driver::{Counter, Error, Levels, Pmu, Registers},
     event::*,
 };
-use core::fmt;
+use core::{fmt, hint::black_box};
 
-/// What became of one event. Only `Counted` has a number.
+/// What became of one event. Only the first two have a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Count {
     Counted(u64),
+    /// From an emulator or a model, which has no real time and does not speculate.
+    Estimated(u64),
     /// This core, or this emulator, is not known to count it.
     Unsupported,
     /// The counters do not move here: firmware above forbids it, a hypervisor has kept them, or this is not EL1.
@@ -23,6 +25,7 @@ impl fmt::Display for Count {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Counted(count) => count.fmt(f),
+            Self::Estimated(count) => write!(f, "{count} (estimated)"),
             Self::Unsupported => f.pad("unsupported"),
             Self::Prohibited => f.pad("prohibited"),
             Self::Overflowed => f.pad("overflowed"),
@@ -132,10 +135,12 @@ impl<R: Registers> Pmu<R> {
     /// Counts `events` at EL1 and EL0 while `work` runs, together with the few instructions that
     /// start and stop the counters. It takes every counter over. With more events than counters it
     /// fails before `work` runs; `CPU_CYCLES` has a counter of its own.
-    pub fn measure<const N: usize>(
+    ///
+    /// The optimiser cannot move the work out, see the values that it captures, or drop its result.
+    pub fn measure<const N: usize, T>(
         &mut self,
         events: [Event; N],
-        work: impl FnOnce(),
+        mut work: impl FnOnce() -> T,
     ) -> Result<[Count; N], Error> {
         let may_count = self.can_count_events();
         let info = *self.info();
@@ -163,10 +168,17 @@ impl<R: Registers> Pmu<R> {
             }
         }
         self.start();
-        work();
+        // The compiler must assume that these two change the closure and read its result, and it keeps them
+        // in order with the writes that start and stop the counters.
+        black_box(&mut work);
+        let result = work();
+        black_box(&result);
         self.stop();
-        Ok(counters.map(|slot| match slot {
-            Ok(counter) => self.count(counter).map_or(Count::Overflowed, Count::Counted),
+        let origin = self.origin();
+        Ok(core::array::from_fn(|index| match counters[index].map(|counter| self.count(counter)) {
+            Ok(Some(count)) if origin.only_estimates(events[index]) => Count::Estimated(count),
+            Ok(Some(count)) => Count::Counted(count),
+            Ok(None) => Count::Overflowed,
             Err(why) => why,
         }))
     }

@@ -4,6 +4,8 @@ tock_registers::register_bitfields! {u64,
     pub PMCR_EL0 [
         /// The implementer, as in MIDR_EL1.
         IMP OFFSET(24) NUMBITS(8) [],
+        /// Which PMU of that maker it is.
+        IDCODE OFFSET(16) NUMBITS(8) [],
         /// The number of event counters.
         N OFFSET(11) NUMBITS(5) [],
         /// Event counters overflow at 64 bits, not 32. From PMUv3p5.

@@ -12,17 +12,22 @@
 //!
 //! A counter that is given an event which the core lacks simply stays at 0. [`Pmu::measure`] finds
 //! that out first, and gives [`Count::Unsupported`]. The rest of [`driver`] programs single counters,
-//! and leaves that check to you. `example/` in this crate's folder is a whole firmware.
+//! and leaves that check to you. [`Log`] writes counts for `baremeter check`. `example/` in this crate's folder is a whole firmware.
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod chain;
 mod count;
 pub mod cpu;
 pub mod driver;
 pub mod event;
 pub mod fields;
+pub mod log;
+mod origin;
 
 pub use count::Count;
 #[cfg(all(target_arch = "aarch64", target_os = "none"))]
 pub use driver::SystemRegisters;
 pub use driver::{Error, Pmu, Registers};
+pub use log::Log;
+pub use origin::{MODEL_IDCODE, Origin};

@@ -7,6 +7,7 @@ use super::{
 use crate::config::Config;
 use crate::profile::Profile;
 use baremeter_pmu::{
+    MODEL_IDCODE,
     driver::{Counter, Version, pmceid_bit},
     event::*,
     fields::{PMCR_EL0, PMEVTYPER_EL0, PMUSERENR_EL0},
@@ -96,8 +97,10 @@ impl<'a> ModelledPmu<'a> {
         Self {
             profile,
             version: profile.pmu(),
-            identity: (PMCR_EL0::IMP.val(u64::from(profile.midr >> 24)) + PMCR_EL0::N.val(COUNTERS as u64))
-                .value,
+            identity: (PMCR_EL0::IMP.val(u64::from(profile.midr >> 24))
+                + PMCR_EL0::IDCODE.val(MODEL_IDCODE)
+                + PMCR_EL0::N.val(COUNTERS as u64))
+            .value,
             events: [counted, estimated].concat(),
             control: 0,
             flags: [0; 3],

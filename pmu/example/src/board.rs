@@ -60,7 +60,9 @@ impl fmt::Write for Uart {
 }
 
 extern "C" fn start() -> ! {
-    crate::main(&mut Uart).ok();
+    if let Err(error) = crate::main(&mut Uart) {
+        fmt::Write::write_fmt(&mut Uart, format_args!("{error}\n")).ok();
+    }
     power_off()
 }
 

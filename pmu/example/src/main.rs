@@ -6,8 +6,8 @@
 mod board;
 
 #[cfg(target_os = "none")]
-fn main(console: &mut impl core::fmt::Write) -> core::fmt::Result {
-    use baremeter_pmu::{Pmu, SystemRegisters, event::*};
+fn main(console: &mut impl core::fmt::Write) -> Result<(), baremeter_pmu::Error> {
+    use baremeter_pmu::{Log, Pmu, SystemRegisters, event::*};
 
     /// A thousand cache lines that nothing has touched yet.
     static LINES: [[u8; 64]; 1000] = [[1; 64]; 1000];
@@ -16,16 +16,10 @@ fn main(console: &mut impl core::fmt::Write) -> core::fmt::Result {
             core::hint::black_box(line[0]);
         }
     };
-    let events = [L1D_CACHE_REFILL, L1D_CACHE_RD, BUS_CYCLES, INST_RETIRED];
-    match Pmu::new(SystemRegisters).and_then(|mut pmu| pmu.measure(events, read_each_line)) {
-        Ok(counts) => {
-            for (event, count) in events.iter().zip(counts) {
-                writeln!(console, "{event} is {count}")?;
-            }
-            Ok(())
-        }
-        Err(error) => writeln!(console, "{error}"),
-    }
+    let events = [L1D_CACHE_REFILL, L1D_CACHE_RD, BUS_CYCLES, INST_RETIRED, CPU_CYCLES];
+    let mut log = Log::begin(console, Pmu::new(SystemRegisters)?)?;
+    log.measure("read_each_line", events, read_each_line)?;
+    log.end()
 }
 
 #[cfg(not(target_os = "none"))]

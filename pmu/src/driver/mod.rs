@@ -41,13 +41,24 @@ pub use types::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     Absent(u8),
-    NoSuchCounter { index: u8, available: u8 },
+    NoSuchCounter {
+        index: u8,
+        available: u8,
+    },
+    /// A result of a [`Log`](crate::Log) cannot have that name.
+    Name,
+    /// A log's writer has failed.
+    Write,
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Absent(version) => write!(f, "the core has no PMU: ID_AA64DFR0_EL1.PMUVer is {version}"),
+            Self::Name => {
+                f.write_str("a name has up to 64 letters, digits and _.:-/, and starts with neither - nor /")
+            }
+            Self::Write => f.write_str("the log could not be written"),
             Self::NoSuchCounter { index, available } => {
                 write!(f, "no counter {index}: PMCR_EL0.N is {available}")
             }

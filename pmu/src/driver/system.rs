@@ -1,6 +1,7 @@
 //! The real PMU registers.
 #![allow(unsafe_code, reason = "system register access")]
 
+use super::CacheShape;
 use super::{Counter, Register, Registers};
 use crate::cpu::Midr;
 use core::arch::asm;
@@ -80,6 +81,35 @@ fn select(counter: Counter) {
 impl Registers for SystemRegisters {
     fn midr(&mut self) -> Option<Midr> {
         Some(Midr(MIDR_EL1.get() as u32))
+    }
+
+    fn affinity(&mut self) -> u64 {
+        const AFFINITY: u64 = 0xff_00ff_ffff;
+        let mpidr: u64;
+        // SAFETY: it only reads an ID register.
+        unsafe { asm!("mrs {}, mpidr_el1", out(reg) mpidr, options(nomem, nostack)) };
+        mpidr & AFFINITY
+    }
+
+    fn cache(&mut self, level: u8) -> Option<CacheShape> {
+        const DATA_ONLY: u64 = 2;
+        let index = u64::from(level.checked_sub(1).filter(|&index| index < 7)?);
+        let types: u64;
+        let features: u64;
+        // SAFETY: these only read ID registers. The second is ID_AA64MMFR2_EL1.
+        unsafe {
+            asm!("mrs {}, clidr_el1", "mrs {}, s3_0_c0_c7_2", out(reg) types, out(reg) features, options(nomem, nostack));
+        };
+        if types >> (3 * index) & 7 < DATA_ONLY {
+            return None;
+        }
+        let ccsidr: u64;
+        // SAFETY: CSSELR_EL1 only chooses what CCSIDR_EL1 describes, which it does from the ISB on.
+        unsafe {
+            asm!("msr csselr_el1, {}", "isb", "mrs {}, ccsidr_el1", in(reg) index << 1, lateout(reg) ccsidr, options(nomem, nostack));
+        };
+        let has_wide_layout = features >> 20 & 0xf != 0;
+        Some(CacheShape::from_ccsidr(ccsidr, has_wide_layout))
     }
 
     fn read(&mut self, register: Register) -> u64 {

@@ -164,6 +164,16 @@ pub trait Registers {
     fn midr(&mut self) -> Option<Midr> {
         None
     }
+
+    /// The affinity fields of MPIDR_EL1, for a log.
+    fn affinity(&mut self) -> u64 {
+        0
+    }
+
+    /// The data or unified cache at this level, from 1, for a log.
+    fn cache(&mut self, _level: u8) -> Option<CacheShape> {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -175,5 +185,26 @@ mod tests {
         let info = Info { version: Version::V3P1, counters: 6, common_events: [1 << 3 | 1 << 38, 1 << 4] };
         let listed = [0x03, 0x04, 0x24, 0x4006, 0x4024, 0x40].map(|n| info.advertises(Event(n)));
         assert_eq!(listed, [Some(true), Some(false), Some(true), Some(true), Some(false), None]);
+    }
+}
+
+/// A cache as its ID registers describe it, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheShape {
+    pub size: u64,
+    pub ways: u64,
+    pub line: u64,
+}
+
+impl CacheShape {
+    /// Decodes CCSIDR_EL1; `wide` says that the core has FEAT_CCIDX's layout.
+    pub fn from_ccsidr(ccsidr: u64, wide: bool) -> Self {
+        let (ways, sets) = if wide {
+            ((ccsidr >> 3) & 0x1f_ffff, (ccsidr >> 32) & 0xff_ffff)
+        } else {
+            ((ccsidr >> 3) & 0x3ff, (ccsidr >> 13) & 0x7fff)
+        };
+        let line = 16 << (ccsidr & 7);
+        Self { size: (sets + 1) * (ways + 1) * line, ways: ways + 1, line }
     }
 }
