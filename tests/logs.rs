@@ -1,7 +1,7 @@
 //! `check` and `diff` on logs as labs save them, and as serial lines damage them.
 
 use crate::harness::*;
-use baremeter_protocol::wire::Chain;
+use baremeter_protocol::wire::{Chain, seal};
 use std::{io::Write, process::Stdio};
 
 pub const SUITE: &str = include_str!("fixtures/v1/suite.log");
@@ -26,7 +26,7 @@ pub fn resealed(edit: impl Fn(&str) -> String) -> String {
     SUITE
         .lines()
         .filter_map(|line| line.rsplit_once(" |"))
-        .map(|(record, _)| chain.seal(&edit(record)) + "\n")
+        .map(|(record, _)| seal(&mut chain, edit(record)) + "\n")
         .collect()
 }
 

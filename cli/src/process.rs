@@ -2,17 +2,19 @@
 //! a signal, and on Linux the children not even after SIGKILL.
 
 use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::{
     sys::signal::{self, Signal},
     unistd::Pid,
 };
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, Command, ExitStatus, Stdio},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread,
     time::{Duration, Instant},
@@ -28,7 +30,7 @@ struct Owned {
 static OWNED: Mutex<Owned> =
     Mutex::new(Owned { scratch: None, children: Vec::new(), last_steps: Vec::new() });
 static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
-static IS_KERNEL_RUNNING: AtomicBool = AtomicBool::new(false);
+static KERNELS_RUNNING: AtomicUsize = AtomicUsize::new(0);
 
 /// The exit status after a signal.
 pub const SIGNALLED: u8 = 130;
@@ -90,9 +92,9 @@ pub fn was_signalled() -> bool {
 /// Does `wait`, which watches [`was_signalled`]. A signal leaves it time to stop the kernel that it
 /// waits for, so that a board is left ready.
 pub fn while_a_kernel_runs<T>(wait: impl FnOnce() -> T) -> T {
-    IS_KERNEL_RUNNING.store(true, SeqCst);
+    KERNELS_RUNNING.fetch_add(1, SeqCst);
     let result = wait();
-    IS_KERNEL_RUNNING.store(false, SeqCst);
+    KERNELS_RUNNING.fetch_sub(1, SeqCst);
     result
 }
 
@@ -100,7 +102,7 @@ pub fn clean_up_on_signals() -> Result<()> {
     baremeter_setup::commands::run_builds_with(run_to_end);
     Ok(ctrlc::set_handler(|| {
         WAS_SIGNALLED.store(true, SeqCst);
-        if IS_KERNEL_RUNNING.load(SeqCst) {
+        if KERNELS_RUNNING.load(SeqCst) > 0 {
             thread::sleep(TIME_TO_STOP + Duration::from_secs(1)); // `main` usually ends well before.
         }
         // The lock is held to the end, so nothing new starts, and `main` reports no error of its own.
@@ -132,6 +134,19 @@ pub fn write_scratch(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> Resu
 pub fn run_to_end(command: &mut Command) -> std::io::Result<ExitStatus> {
     let child = Child::spawn(command.process_group(0).stdin(Stdio::null()))?;
     Ok(child.wait(Duration::MAX).expect("the wait has no limit"))
+}
+
+/// Lets the process of this command, and no other that is started meanwhile, inherit a descriptor.
+/// It must stay open until then.
+#[allow(unsafe_code, reason = "the flag can only be cleared in the child")]
+pub fn pass_on(command: &mut Command, descriptor: &impl AsRawFd) {
+    let number = descriptor.as_raw_fd();
+    // SAFETY: the closure makes one system call, on a descriptor that is open, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            Ok(fcntl(BorrowedFd::borrow_raw(number), FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)
+        });
+    }
 }
 
 /// A process that ends when this is dropped.

@@ -2,6 +2,7 @@
 
 use crate::input::{BadInput, Size, number, size};
 use alloc::vec::Vec;
+use baremeter_pmu::driver::CacheShape;
 use core::{fmt, str::FromStr};
 
 /// One cache. Written `SIZE:WAYS:LINE`; the line may be left out when it is 64 bytes.
@@ -15,16 +16,16 @@ pub struct Cache {
 /// A core's data and unified caches from level 1 outwards.
 pub type Geometry = Vec<Cache>;
 
+impl From<CacheShape> for Cache {
+    fn from(CacheShape { size, ways, line }: CacheShape) -> Self {
+        Self { size, ways, line }
+    }
+}
+
 impl Cache {
     /// Decodes CCSIDR_EL1; `wide` says that the core has FEAT_CCIDX's layout.
     pub fn from_ccsidr(ccsidr: u64, wide: bool) -> Self {
-        let (ways, sets) = if wide {
-            ((ccsidr >> 3) & 0x1f_ffff, (ccsidr >> 32) & 0xff_ffff)
-        } else {
-            ((ccsidr >> 3) & 0x3ff, (ccsidr >> 13) & 0x7fff)
-        };
-        let line = 16 << (ccsidr & 7);
-        Self { size: (sets + 1) * (ways + 1) * line, ways: ways + 1, line }
+        CacheShape::from_ccsidr(ccsidr, wide).into()
     }
 
     /// CCSIDR_EL1 in the layout without FEAT_CCIDX.

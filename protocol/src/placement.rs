@@ -88,7 +88,7 @@ pub enum Given {
 
 impl Given {
     /// `number` reads whatever is not a [`ByRank`].
-    pub fn read(text: &str, number: fn(&str) -> Result<u64, BadInput>) -> Result<Self, BadInput> {
+    pub fn read(text: &str, number: impl Fn(&str) -> Result<u64, BadInput>) -> Result<Self, BadInput> {
         text.trim().parse().map(Self::ByRank).or_else(|_| number(text).map(Self::Number))
     }
 }

@@ -1,7 +1,7 @@
 //! Writes the UART log: its opening records, and those that describe cores.
 
 use super::{core_state::Identity, program_sampler::Part, system::System};
-use alloc::{format, vec::Vec};
+use alloc::vec::Vec;
 use baremeter_firmware::measure::{
     outcome::Outcome,
     support::{Check, Offer, Support},
@@ -9,7 +9,7 @@ use baremeter_firmware::measure::{
 };
 use baremeter_protocol::{
     plan::CacheState,
-    wire::{Chain, Heading, Record},
+    wire::{Chain, Heading, Record, seal},
 };
 
 pub struct Log(Chain);
@@ -33,7 +33,7 @@ impl Log {
     }
 
     pub fn write(&mut self, record: Record) {
-        say!("{}", self.0.seal(&format!("{record}")));
+        say!("{}", seal(&mut self.0, record));
     }
 
     pub fn end(mut self) {
@@ -63,7 +63,7 @@ impl Log {
             parameters: plan.kernel.parameters.clone(),
             core,
             el: plan.el,
-            cache: plan.cache,
+            cache: Some(plan.cache),
             memory: plan.memory,
             repeat: task.repeat,
             copies: outcome.copies,

@@ -2,7 +2,7 @@
 
 use super::{
     Conclusion,
-    measure::{MeasureOptions, Measured, set_parameter},
+    measure::{MeasureOptions, set_parameter},
 };
 use crate::{
     compile::Builder,
@@ -92,7 +92,7 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<C
             set_parameter(&mut jobs, setting)?;
         }
         let file = AttributionFile::new()?;
-        let Measured { mut log, reports } = measure.measure_into(&jobs, Some(file.clone()))?;
+        let (mut log, reports) = measure.measure_into(&jobs, Some(file.clone()))?;
         note_differing_samples(&mut log);
         let found = annotate_all(&log, &jobs, &reports, file.read()?)?;
         if let Some(path) = callgrind.as_ref().filter(|_| log.ensure_measured().is_ok()) {

@@ -4,13 +4,16 @@ use super::{
     Conclusion,
     conclude::{Files, ResultOptions},
 };
-use crate::{expect, files, log::Log};
+use crate::{
+    expect, files,
+    log::{self, Log},
+};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The saved log, or - for standard input. Of several boots, the last is judged
+    /// The saved log, - for standard input, or a folder with a suite's logs. Of several boots, the last is judged
     log: PathBuf,
     /// Write a new expectation file that this log meets
     #[arg(long, value_name = "FILE", conflicts_with = "expect")]
@@ -31,7 +34,7 @@ pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Con
     let input = if path == "-" { Path::new("/dev/stdin") } else { path };
     // Only an empty file gets this far, so it is an input as far as the others are concerned.
     let files = Files {
-        inputs: [input.to_owned()].into_iter().chain(write_expect.clone()).collect(),
+        inputs: log::files_in(input)?.into_iter().chain(write_expect.clone()).collect(),
         outputs: Vec::new(),
     };
     results.conclude_with(files, |_| Log::read(path), show, |_| Vec::new())

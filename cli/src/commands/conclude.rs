@@ -4,12 +4,15 @@ use super::Conclusion;
 use crate::{
     expect::{Expectations, Finding},
     files,
-    log::Log,
+    log::{Log, Measurement},
     report::{Style, junit},
 };
 use anyhow::Result;
 use clap::Args;
-use std::path::{Path, PathBuf};
+use std::{
+    cell::OnceCell,
+    path::{Path, PathBuf},
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Results")]
@@ -40,12 +43,37 @@ impl ResultOptions {
     /// `more_findings` are judged together with the expectation file's.
     pub fn conclude_with(
         &self,
-        Files { mut inputs, mut outputs }: Files,
+        mut files: Files,
         obtain: impl FnOnce(Option<&Expectations>) -> Result<Log>,
         show: impl FnOnce(&Log) -> Result<String>,
-        more_findings: impl FnOnce(&Log) -> Vec<Finding>,
+        more_findings: impl FnOnce(&[&Measurement]) -> Vec<Finding>,
     ) -> Result<Conclusion> {
-        inputs.extend(self.expect.clone());
+        files.inputs.extend(self.expect.clone());
+        let expectations = OnceCell::new();
+        let obtain = || {
+            // First, so that a mistake in the file costs no run.
+            let read = self.expect.as_deref().map(Expectations::read).transpose()?;
+            obtain(expectations.get_or_init(|| read).as_ref())
+        };
+        let judge = |log: &Log| {
+            let results: Vec<&Measurement> = log.results.iter().collect();
+            let mut findings = more_findings(&results);
+            if let Some(Some(expectations)) = expectations.get() {
+                findings.extend(expectations.judge(log.source, &results, true));
+            }
+            findings
+        };
+        self.conclude_by(files, obtain, show, judge)
+    }
+
+    /// The same for a caller that judges the log itself.
+    pub fn conclude_by(
+        &self,
+        Files { inputs, mut outputs }: Files,
+        obtain: impl FnOnce() -> Result<Log>,
+        show: impl FnOnce(&Log) -> Result<String>,
+        find: impl FnOnce(&Log) -> Vec<Finding>,
+    ) -> Result<Conclusion> {
         outputs.extend(self.junit.as_deref());
         files::keep_apart(&outputs, &inputs)?;
         // However we are ended, a pipeline must not find an earlier run's report, or half of one.
@@ -53,15 +81,15 @@ impl ResultOptions {
             files::write(path, junit::not_measured("the run was ended by a signal before it had a result")?)?;
         }
         let judge = || -> Result<(Log, Vec<Finding>)> {
-            // First, so that a mistake in the file costs no run.
-            let expectations = self.expect.as_deref().map(Expectations::read).transpose()?;
-            let log = obtain(expectations.as_ref())?;
+            let log = obtain()?;
             if !log.results.is_empty() {
                 files::print(show(&log)?)?;
             }
-            log.ensure_measured()?;
-            let mut findings = more_findings(&log);
-            findings.extend(expectations.iter().flat_map(|expectations| expectations.judge(&log)));
+            // The other parts of a suite are judged, and reported, although some have failed.
+            if log.failed_parts.is_empty() {
+                log.ensure_measured()?;
+            }
+            let findings = find(&log);
             Ok((log, findings))
         };
         let judged = judge();
@@ -72,7 +100,10 @@ impl ResultOptions {
             );
             files::write(path, report?)?;
         }
-        Ok(report_findings(&judged?.1))
+        let (log, findings) = judged?;
+        let conclusion = report_findings(&findings);
+        log.ensure_measured()?;
+        Ok(conclusion)
     }
 }
 

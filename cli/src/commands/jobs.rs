@@ -9,7 +9,7 @@ use crate::{
 };
 use anyhow::Result;
 use baremeter_protocol::{command::Command, failure::Failure, process::Report};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// `report` is that of the unit's last run, if it is a Linux program.
 fn relocate(failure: &mut Failure, unit: &Unit, report: Option<&Report>) {
@@ -32,13 +32,13 @@ pub fn run_jobs(
     jobs: &[Job],
     mut each_program: impl FnMut(&Received, bool),
 ) -> Result<Log> {
-    let mut uploaded: Option<&Rc<Unit>> = None;
+    let mut uploaded: Option<&Arc<Unit>> = None;
     let mut recipe = "";
     let mut last_report = None;
     let mut recorded = session.record(|session| {
         for job in progress("Measuring", jobs.len()).wrap_iter(jobs.iter()) {
             let new_unit =
-                job.unit.as_ref().filter(|unit| !uploaded.is_some_and(|last| Rc::ptr_eq(last, unit)));
+                job.unit.as_ref().filter(|unit| !uploaded.is_some_and(|last| Arc::ptr_eq(last, unit)));
             if let Some(unit) = new_unit {
                 session.upload(unit)?;
                 uploaded = Some(unit);

@@ -53,7 +53,7 @@ pub fn kernels(options: &ListOptions) -> Result<()> {
     }
     files::print(match options.format {
         Format::Text | Format::Table | Format::Markdown => table.page(&[], &[], options.format),
-        Format::Json => table.json("kernels", []),
+        Format::Json | Format::Bencher => table.json("kernels", []),
         Format::Csv => table.csv()?,
     })
 }
@@ -126,7 +126,7 @@ pub fn events(options: &EventsOptions) -> Result<()> {
                 options.format,
             )
         }
-        Format::Json => table.json("events", [("source", log.source.into_str().into())]),
+        Format::Json | Format::Bencher => table.json("events", [("source", log.source.into_str().into())]),
         Format::Csv => table.csv()?,
     })
 }

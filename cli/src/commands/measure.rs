@@ -9,8 +9,8 @@ use crate::{
     arguments::{self, Type},
     compile::{self, BuildOptions, Builder, Job, MAX_UNROLL, Snippet, Unit},
     expect::{Expectations, Finding, Returns},
-    log::Log,
-    program::{self, Outputs, ProgramOptions},
+    log::{Log, Measurement},
+    program::{self, Outputs, ProgramOptions, Received},
     targets::{AttributionFile, MachineSpec, Session, TargetOptions},
 };
 use anyhow::Result;
@@ -24,7 +24,11 @@ use baremeter_protocol::{
     process::Report,
 };
 use clap::Args;
-use std::{path::PathBuf, rc::Rc};
+use std::collections::HashSet;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Measuring")]
@@ -69,7 +73,7 @@ pub struct MeasureOptions {
     together: bool,
     /// Save the UART log
     #[arg(long, value_name = "FILE", help_heading = "Results")]
-    log: Option<PathBuf>,
+    pub log: Option<PathBuf>,
     #[command(flatten)]
     pub build: BuildOptions,
     #[command(flatten)]
@@ -80,10 +84,39 @@ pub struct MeasureOptions {
     pub target: TargetOptions,
 }
 
+/// What has come of some jobs.
 pub struct Measured {
-    pub log: Log,
+    pub log: Result<Log>,
+    /// For each job of a Linux program, what came back, and whether that was the program's first job.
+    programs: Vec<(Received, bool)>,
+}
+
+impl Measured {
+    pub fn of(session: &mut Session, jobs: &[Job]) -> Self {
+        let mut programs = Vec::new();
+        let log = run_jobs(session, jobs, |received, is_first| programs.push((received.clone(), is_first)));
+        Self { log, programs }
+    }
+
     /// One for each job of a Linux program. Those jobs come first.
-    pub reports: Vec<Report>,
+    pub fn reports(&self) -> Vec<Report> {
+        self.programs.iter().map(|(received, _)| received.report.clone()).collect()
+    }
+
+    /// Passes on what the programs have written, if that is wanted.
+    pub fn finish(self, outputs: Option<Outputs>) -> Result<Log> {
+        let Some(mut outputs) = outputs else { return self.log };
+        for (received, _) in self.programs.iter().filter(|(_, is_first)| *is_first) {
+            outputs.add(received);
+        }
+        // The output may say why the run has failed, so it is saved either way.
+        let saved = outputs.finish();
+        let log = self.log?;
+        if log.failure.is_none() {
+            saved?;
+        }
+        Ok(log)
+    }
 }
 
 impl MeasureOptions {
@@ -176,57 +209,65 @@ impl MeasureOptions {
     pub fn add_expected_events(&self, jobs: &mut [Job], expectations: Option<&Expectations>) -> Result<()> {
         let Some(expectations) = expectations.filter(|_| self.events.is_empty()) else { return Ok(()) };
         for Job { plan, .. } in jobs {
-            let mut words: Vec<String> = plan.events.iter().map(ToString::to_string).collect();
-            words.extend(plan.programs().flat_map(|program| expectations.events_of(program.name())));
+            let mut words: Vec<String> =
+                plan.programs().flat_map(|program| expectations.events_of(program.name())).collect();
             // The names of a program's regions are not known until it has run.
             if plan.kernel.program.is_linux() {
                 words.extend(expectations.all_events());
             }
-            plan.select(Some(words.join(",").parse()?), None)?;
+            plan.add_events(&words)?;
         }
         Ok(())
     }
 
     pub fn measure(&self, jobs: &[Job]) -> Result<Log> {
-        Ok(self.measure_into(jobs, None)?.log)
+        Ok(self.measure_into(jobs, None)?.0)
     }
 
-    /// The model writes where the events came from to `attribution`.
-    pub fn measure_into(&self, jobs: &[Job], attribution: Option<AttributionFile>) -> Result<Measured> {
+    pub fn output(&self) -> Option<&Path> {
+        self.program.output.as_deref()
+    }
+
+    /// The model writes where the events came from to `attribution`. Also returns each Linux program's report.
+    pub fn measure_into(
+        &self,
+        jobs: &[Job],
+        attribution: Option<AttributionFile>,
+    ) -> Result<(Log, Vec<Report>)> {
         let given = jobs.iter().flat_map(|job| job.plan.members()).flat_map(|member| {
             let numbers = member.parameters.iter().map(|given| given.0.as_str());
             numbers.chain(member.by_rank.iter().map(|given| given.0))
         });
         self.results.style.check_divisor(given)?;
-        let mut units: Vec<Rc<Unit>> = jobs.iter().filter_map(|job| job.unit.clone()).collect();
-        units.dedup_by(|a, b| Rc::ptr_eq(a, b));
+        let measured =
+            Measured::of(&mut self.open(&self.target, jobs, attribution, self.log.as_deref())?, jobs);
+        let reports = measured.reports();
+        Ok((measured.finish(Some(Outputs::new(self.output())))?, reports))
+    }
+
+    /// Gets to the prompt of a target that can run these jobs. `log` is where to save what it says.
+    pub fn open(
+        &self,
+        target: &TargetOptions,
+        jobs: &[Job],
+        attribution: Option<AttributionFile>,
+        log: Option<&Path>,
+    ) -> Result<Session> {
+        let mut units: Vec<Arc<Unit>> = jobs.iter().filter_map(|job| job.unit.clone()).collect();
+        let mut seen = HashSet::new();
+        units.retain(|unit| seen.insert(Arc::as_ptr(unit)));
         let cores = if self.together {
             cores_for(&jobs[0].plan.cores)
         } else {
             self.core.cores_for_qemu().unwrap_or(1)
         };
         let spec = MachineSpec { units, attribution, ..MachineSpec::cores(cores) };
-        let mut session = Session::open(&self.target, spec, self.log.as_deref())?;
-        let mut outputs = Outputs::new(self.program.output.as_deref());
-        let mut reports = Vec::new();
-        let log = run_jobs(&mut session, jobs, |received, is_first_run| {
-            if is_first_run {
-                outputs.add(received);
-            }
-            reports.push(received.report.clone());
-        });
-        // The output may say why the run has failed, so it is saved either way.
-        let saved = outputs.finish();
-        let log = log?;
-        if log.failure.is_none() {
-            saved?;
-        }
-        Ok(Measured { log, reports })
+        Session::open(target, spec, log)
     }
 
     /// Whether each kernel returned what `--returns` says.
-    pub fn judge(&self, log: &Log) -> Vec<Finding> {
-        self.returns.map(|returns| returns.judge(log)).unwrap_or_default()
+    pub fn judge(&self, results: &[&Measurement]) -> Vec<Finding> {
+        self.returns.map(|returns| returns.judge(results)).unwrap_or_default()
     }
 }
 

@@ -59,9 +59,8 @@ impl<'a> Tools<'a> {
 }
 
 pub struct Compiled {
-    /// As the user wrote it, and the file's real path.
+    /// As the user wrote it.
     pub name: String,
-    pub source: PathBuf,
     pub kind: Kind,
     pub file: PathBuf,
     pub recipe: Option<String>,
@@ -69,10 +68,11 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(path: &Path, kind: Kind, source: PathBuf, tools: &Tools) -> Result<Self> {
+    /// `source` is the real path of the file at `path`.
+    pub fn new(path: &Path, kind: Kind, source: &Path, tools: &Tools) -> Result<Self> {
         let name = path.display().to_string();
         let built = match kind {
-            Kind::Object | Kind::Archive => Built { file: source.clone(), recipe: None, crates: Vec::new() },
+            Kind::Object | Kind::Archive => Built { file: source.into(), recipe: None, crates: Vec::new() },
             Kind::C | Kind::Cpp => {
                 let (file, recipe) = tools.c()?.compile(path, kind)?;
                 Built { file, recipe: Some(recipe), crates: Vec::new() }
@@ -81,25 +81,25 @@ impl Compiled {
                 return Err(bad!("{name} is a program, and cannot be linked into a kernel").into());
             }
             Kind::Assembly => tools.assemble(path, &name)?,
-            Kind::Rust => rust::compile(&source, &name, tools.options)?,
-            Kind::Package => cargo::build(&source, &name, tools.options, tools.needs_lines)?,
+            Kind::Rust => rust::compile(source, &name, tools.options)?,
+            Kind::Package => cargo::build(source, &name, tools.options, tools.needs_lines)?,
         };
-        Self::from_built(built, name, source, kind)
+        Self::from_built(built, name, kind)
     }
 
     pub fn from_assembly(name: &str, text: &str) -> Result<Self> {
         let file = assembly::assemble(name, text)?;
-        let built = Built { file: file.clone(), recipe: None, crates: Vec::new() };
-        Self::from_built(built, name.into(), file, Kind::Assembly)
+        let built = Built { file, recipe: None, crates: Vec::new() };
+        Self::from_built(built, name.into(), Kind::Assembly)
     }
 
-    fn from_built(built: Built, name: String, source: PathBuf, kind: Kind) -> Result<Self> {
+    fn from_built(built: Built, name: String, kind: Kind) -> Result<Self> {
         let Built { file, recipe, crates } = built;
         let has_kernels =
             |member: &str| crates.is_empty() || crates.iter().any(|name| rust::is_of_crate(member, name));
         let exports = Exports::of(&files::read(&file, MAX_OBJECT)?, has_kernels)
             .map_err(|why| bad!("{name}: {why}"))?;
-        Ok(Self { name, source, kind, file, recipe, exports })
+        Ok(Self { name, kind, file, recipe, exports })
     }
 
     pub fn is_assembly(&self) -> bool {

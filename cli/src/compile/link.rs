@@ -14,7 +14,7 @@ use crate::{files, process};
 use anyhow::{Context, Result};
 use baremeter_protocol::bad;
 use baremeter_setup::rust::{HARD_FLOAT, SOFT_FLOAT, Toolchain};
-use std::{cell::OnceCell, os::unix::fs::symlink, path::PathBuf, process::Command, rc::Rc};
+use std::{cell::OnceCell, os::unix::fs::symlink, path::PathBuf, process::Command, sync::Arc};
 
 const DEFAULT_HEAP: u64 = 64 << 20;
 /// One link finds the sections, a second the sizes, and a third uses them.
@@ -38,14 +38,14 @@ pub struct Linker {
     toolchain: Option<Toolchain>,
     /// It runs here, where each input has a name that a script can hold.
     folder: PathBuf,
-    inputs: Vec<(String, Rc<Compiled>)>,
+    inputs: Vec<(String, Arc<Compiled>)>,
     link_options: LinkOptions,
     libraries: OnceCell<Vec<PathBuf>>,
 }
 
 impl Linker {
     /// The first input is the kernel's.
-    pub fn new(inputs: Vec<Rc<Compiled>>, link_options: LinkOptions) -> Result<Self> {
+    pub fn new(inputs: Vec<Arc<Compiled>>, link_options: LinkOptions) -> Result<Self> {
         let toolchain = Toolchain::find().ok();
         let program = toolchain
             .as_ref()

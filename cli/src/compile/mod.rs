@@ -5,6 +5,7 @@
 
 mod assembly;
 mod c;
+mod cache;
 mod cargo;
 mod input;
 mod kind;
@@ -34,6 +35,7 @@ use baremeter_protocol::{
 };
 use baremeter_protocol::{plan::Setup, program::built_in};
 pub use c::c_compiler;
+pub use cache::{CompileCache, copy_of};
 pub use cargo::OUR_FOLDER;
 use input::{Compiled, Tools};
 pub use kind::Kind;
@@ -41,7 +43,7 @@ use link::Linker;
 pub use snippet::{MAX_UNROLL, Snippet};
 use std::{
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 use symbols::Function;
 pub use unit::Unit;
@@ -107,7 +109,7 @@ impl BuildOptions {
 #[derive(Clone)]
 pub struct Job {
     pub plan: Plan,
-    pub unit: Option<Rc<Unit>>,
+    pub unit: Option<Arc<Unit>>,
 }
 
 /// The file that `word` names, and the function in it if it names one. `None` for a built-in.
@@ -144,7 +146,7 @@ impl Linked {
 struct Source<'w> {
     path: &'w Path,
     wanted: Option<&'w str>,
-    input: Rc<Compiled>,
+    input: Arc<Compiled>,
 }
 
 /// One of the user's kernels.
@@ -158,14 +160,14 @@ struct Chosen<'s> {
 /// Builds the kernels of one command, compiling each file once.
 pub struct Builder<'a> {
     tools: Tools<'a>,
-    compiled: Vec<Rc<Compiled>>,
+    cache: CompileCache,
     link_options: link::LinkOptions,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(options: &'a BuildOptions) -> Self {
         let link_options = link::LinkOptions { heap: options.heap, ..Default::default() };
-        Self { tools: Tools::new(options), compiled: Vec::new(), link_options }
+        Self { tools: Tools::new(options), cache: CompileCache::default(), link_options }
     }
 
     /// Each unit will have its `elf`, with line numbers.
@@ -175,29 +177,29 @@ impl<'a> Builder<'a> {
         self
     }
 
+    /// Takes the files that other builders have compiled alike.
+    pub fn sharing(self, cache: CompileCache) -> Self {
+        Self { cache, ..self }
+    }
+
     pub fn needs_lines(&self) -> bool {
         self.tools.needs_lines
     }
 
-    fn compile(&mut self, path: &Path) -> Result<Rc<Compiled>> {
+    fn compile(&mut self, path: &Path) -> Result<Arc<Compiled>> {
         let kind = Kind::require(path)?;
         let real = path.canonicalize().map_err(crate::files::cannot_read(path))?;
-        if let Some(known) = self.compiled.iter().find(|known| known.source == real) {
-            return Ok(known.clone());
-        }
-        let compiled = Rc::new(Compiled::new(path, kind, real, &self.tools)?);
-        self.compiled.push(compiled.clone());
-        Ok(compiled)
+        self.cache.get_or_compile(&real, self.tools.options, || Compiled::new(path, kind, &real, &self.tools))
     }
 
     /// For `firsts` and the `--link` files, each once.
-    fn linker(&mut self, mut firsts: Vec<Rc<Compiled>>) -> Result<Linker> {
+    fn linker(&mut self, mut firsts: Vec<Arc<Compiled>>) -> Result<Linker> {
         for path in &self.tools.options.link {
             firsts.push(self.compile(path)?);
         }
-        let mut inputs: Vec<Rc<Compiled>> = Vec::new();
+        let mut inputs: Vec<Arc<Compiled>> = Vec::new();
         for input in firsts {
-            if !inputs.iter().any(|known| Rc::ptr_eq(known, &input)) {
+            if !inputs.iter().any(|known| Arc::ptr_eq(known, &input)) {
                 inputs.push(input);
             }
         }
@@ -246,7 +248,7 @@ impl<'a> Builder<'a> {
                 copies: 1,
             }));
         }
-        let unit = Rc::new(linked.unit);
+        let unit = Arc::new(linked.unit);
         Ok(plans.into_iter().map(|plan| Job { plan, unit: Some(unit.clone()) }).collect())
     }
 
@@ -317,7 +319,7 @@ impl<'a> Builder<'a> {
 
     /// Assembly text as a unit, with all of its global functions. `name` stands for it in messages.
     pub fn assembly(&mut self, name: &str, text: &str) -> Result<Linked> {
-        let input = Rc::new(Compiled::from_assembly(name, text)?);
+        let input = Arc::new(Compiled::from_assembly(name, text)?);
         let linker = self.linker(vec![input.clone()])?;
         let symbols: Vec<&str> =
             input.exports.functions.iter().map(|function| function.symbol.as_str()).collect();

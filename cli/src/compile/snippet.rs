@@ -5,7 +5,7 @@
 use super::{Builder, Job, Unit, c::has_directive, input::Compiled};
 use anyhow::Result;
 use baremeter_protocol::{bad, program::Program};
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub const MAX_UNROLL: u32 = 100_000;
 const NAME: &str = "asm";
@@ -52,7 +52,7 @@ impl Snippet {
         let mut unit = linked.unit;
         plan.bare = Some(unit.function("bare")?);
         unit.snippet = Some(self);
-        Ok(Job { plan, unit: Some(Rc::new(unit)) })
+        Ok(Job { plan, unit: Some(Arc::new(unit)) })
     }
 
     /// Of the function that holds `offset`: where `--init` starts, where its copies start and end, and their number.

@@ -1,8 +1,10 @@
 //! Holds a log against expectations. What is absent or was not counted fails.
 
 use super::{Expectation, Expectations, Formula, Rule, selector::properties};
-use crate::log::{Log, Measurement};
+use crate::log::Measurement;
+use baremeter_protocol::reading::Source;
 use baremeter_protocol::{geometry::Cache, input::BadInput};
+use std::collections::HashMap;
 
 /// Half the smallest step between two values, which covers rounding in a formula.
 const ROUNDING: f64 = 5e-7;
@@ -65,14 +67,18 @@ impl Expectation {
     }
 }
 
+/// A name that may have been meant is looked for among so many results.
+const MOST_SUGGESTED: usize = 300;
+
 impl Expectations {
-    /// An expectation applies to every result that its section selects.
-    pub fn judge(&self, log: &Log) -> Vec<Finding> {
+    /// An expectation applies to every result that its section selects, by its kernel or else by its benchmark.
+    /// With `needs_all`, a section that selects none fails.
+    pub fn judge(&self, actual_source: Source, results: &[&Measurement], needs_all: bool) -> Vec<Finding> {
         let place = |line: usize| format!("{}:{line}", self.path.display());
         let mut findings = Vec::new();
         if let Some((line, source)) = self.source {
-            let failure = (source != log.source)
-                .then(|| format!("expected {source}, but the log is from {}", log.source));
+            let failure = (source != actual_source)
+                .then(|| format!("expected {source}, but the log is from {actual_source}"));
             findings.push(Finding {
                 place: place(line),
                 group: "log".into(),
@@ -80,31 +86,36 @@ impl Expectations {
                 failure,
             });
         }
-        let all: Vec<_> = log.results.iter().map(|result| (result, properties(result))).collect();
+        let mut by_name: HashMap<String, Vec<(&Measurement, &str)>> = HashMap::new();
+        for &result in results {
+            let kernel = result.heading.kernel.as_str();
+            for name in [kernel].into_iter().chain(result.bench.as_deref().filter(|&bench| bench != kernel)) {
+                by_name.entry(name.to_lowercase()).or_default().push((result, name));
+            }
+        }
         for (selector, items) in &self.sections {
+            let alike = by_name.get(&selector.kernel.to_lowercase()).map_or(&[][..], Vec::as_slice);
             // Functions may differ in letter case alone, so an exact name comes first.
-            let is_exact = log.results.iter().any(|result| result.heading.kernel == selector.kernel);
-            let is_named = |kernel: &str| {
-                if is_exact {
-                    kernel == selector.kernel
-                } else {
-                    kernel.eq_ignore_ascii_case(&selector.kernel)
+            let is_exact = alike.iter().any(|(_, name)| *name == selector.kernel);
+            let mut named: Vec<&Measurement> = alike
+                .iter()
+                .filter(|(_, name)| !is_exact || *name == selector.kernel)
+                .map(|found| found.0)
+                .collect();
+            let is_of_kernel =
+                |result: &&Measurement| result.heading.kernel.eq_ignore_ascii_case(&selector.kernel);
+            if named.iter().any(is_of_kernel) {
+                named.retain(is_of_kernel);
+            }
+            let absence = || {
+                if !named.is_empty() {
+                    return "the log has no such result".into();
                 }
+                let known = results.iter().take(MOST_SUGGESTED).map(|result| result.heading.kernel.as_str());
+                format!("the log has {}", BadInput::unknown("kernel", &selector.kernel, known))
             };
-            let mut named = all.iter().filter(|(result, _)| is_named(&result.heading.kernel)).peekable();
-            let absence = match named.peek() {
-                Some(_) => "the log has no such result".into(),
-                None => format!(
-                    "the log has {}",
-                    BadInput::unknown(
-                        "kernel",
-                        &selector.kernel,
-                        all.iter().map(|(result, _)| result.heading.kernel.as_str())
-                    )
-                ),
-            };
-            let results: Vec<_> =
-                named.filter(|(_, properties)| selector.admits(properties)).map(|found| found.0).collect();
+            let results: Vec<&Measurement> =
+                named.iter().copied().filter(|result| selector.admits(&properties(result))).collect();
             for item in items {
                 let finding = |group, failure| Finding {
                     place: place(item.line),
@@ -112,11 +123,11 @@ impl Expectations {
                     name: item.subject.to_string(),
                     failure,
                 };
-                if results.is_empty() {
-                    findings.push(finding(selector.text.clone(), Some(absence.clone())));
+                if results.is_empty() && needs_all {
+                    findings.push(finding(selector.text.clone(), Some(absence())));
                 }
                 let judged = |result: &&Measurement| {
-                    finding(result.title(), item.hold(result, &log.core(result.heading.core).caches).err())
+                    finding(result.title(), item.hold(result, &result.core.caches).err())
                 };
                 findings.extend(results.iter().map(judged));
             }

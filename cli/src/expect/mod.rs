@@ -62,10 +62,7 @@ impl Expectations {
         let own = self.sections.iter().filter(|(selector, _)| is_wanted(&selector.kernel));
         let mut words = Vec::new();
         for Expectation { subject, rule, .. } in own.flat_map(|(_, items)| items) {
-            match subject {
-                Subject::Event(event) => words.push(event.to_string()),
-                Subject::Metric(metric) => words.extend(metrics::events(metric)),
-            }
+            words.extend(subject.events());
             words
                 .extend(rule.formulas().into_iter().flat_map(Formula::events).map(|event| event.to_string()));
         }
@@ -84,6 +81,14 @@ impl Rule {
 }
 
 impl Subject {
+    /// The events that it takes to have a value.
+    pub fn events(self) -> Vec<String> {
+        match self {
+            Self::Event(event) => vec![event.to_string()],
+            Self::Metric(metric) => metrics::events(metric),
+        }
+    }
+
     pub fn named(name: &str) -> Result<Self, BadInput> {
         let metric = METRICS.iter().find(|metric| metric.key.eq_ignore_ascii_case(name));
         metric.map_or_else(|| name.parse().map(Self::Event), |metric| Ok(Self::Metric(metric)))

@@ -1,7 +1,7 @@
 //! `--returns`: the expectation that a kernel gave the right answer.
 
 use super::Finding;
-use crate::{arguments, log::Log};
+use crate::{arguments, log::Measurement};
 use baremeter_protocol::{bad, input::BadInput};
 use std::str::FromStr;
 
@@ -36,7 +36,7 @@ impl Returns {
         }
     }
 
-    pub fn judge(self, log: &Log) -> Vec<Finding> {
+    pub fn judge(self, results: &[&Measurement]) -> Vec<Finding> {
         let failure = |returned: Option<u64>| match returned {
             Some(x0) if self.as_compared(x0) == self.0 => None,
             Some(x0) => {
@@ -44,13 +44,13 @@ impl Returns {
             }
             None => Some(format!("expected {}, but the kernel did not run", self.0)),
         };
-        let finding = |result: &crate::log::Measurement| Finding {
+        let finding = |result: &&Measurement| Finding {
             place: "--returns".into(),
             group: result.title(),
             name: "returned".into(),
             failure: failure(result.heading.returned),
         };
-        log.results.iter().map(finding).collect()
+        results.iter().map(finding).collect()
     }
 }
 

@@ -4,6 +4,7 @@ use crate::{
     arguments::{Argument, Type},
     log::Measurement,
 };
+use baremeter_protocol::wire::Heading;
 use baremeter_protocol::{
     input::{BadInput, assignment, number},
     plan::{CacheState, El, MemoryType},
@@ -23,7 +24,9 @@ pub fn properties(result: &Measurement) -> Vec<(&str, String)> {
     let place = [("core", heading.core.to_string()), ("el", heading.el.to_string())];
     parameters
         .chain(place)
-        .chain([("cache", heading.cache.to_string()), ("memory", heading.memory.to_string())])
+        .chain([("cache", heading.cache_word().into()), ("memory", heading.memory.to_string())])
+        .chain([("cpu", result.core.cpu.to_lowercase())])
+        .chain(result.bench.as_deref().map(|bench| ("bench", bench.into())))
         .collect()
 }
 
@@ -33,6 +36,9 @@ fn condition(word: &str) -> Result<(String, String), BadInput> {
     let value = match name.as_str() {
         "core" => number::<usize>(value)?.to_string(),
         "el" => value.parse::<El>()?.to_string(),
+        "cpu" => value.to_lowercase(),
+        "bench" => value.into(),
+        "cache" if value == Heading::AS_FOUND => value.into(),
         "cache" => value.parse::<CacheState>()?.to_string(),
         "memory" => value.parse::<MemoryType>()?.to_string(),
         _ => Argument::of(&name, Type::of(&name).read(value)?).as_number(),

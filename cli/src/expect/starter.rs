@@ -47,7 +47,7 @@ fn heading(result: &Measurement, varying: &HashSet<(&str, &str)>) -> String {
     let is_needed = |name| varying.contains(&(kernel, name)) || (kernel, name) == ("source", "core");
     let conditions = properties(result).into_iter().filter(|property| is_needed(property.0));
     let text = conditions.fold(kernel.to_owned(), |text, (name, value)| format!("{text} {name}={value}"));
-    if text.contains(['.', ':', ' ']) { format!("\"{text}\"") } else { text }
+    if text.contains(['.', ':', ' ', '/']) { format!("\"{text}\"") } else { text }
 }
 
 pub fn starter(log: &Log) -> String {

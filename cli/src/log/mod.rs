@@ -1,36 +1,40 @@
 //! A verified UART log, and reading one from a stream of any length.
 
 mod lines;
+pub mod parts;
 mod reader;
 
 use crate::{arguments::Argument, files};
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use baremeter_kernels::pingpong::KERNEL as PINGPONG;
 use baremeter_pmu::{
     cpu::Midr,
     event::{CPU_CYCLES, Event},
 };
 use baremeter_protocol::{
+    bad,
     event::EventKey,
     failure::Failure,
+    input::BadInput,
     model::ModelSetup,
     placement::joined,
     plan::MemoryType,
     reading::{Reading, Source, Status},
-    wire::{Core, Heading, Verdict},
+    wire::{Core, Heading, Part, Verdict},
 };
 pub use reader::{Damage, Reader};
 use std::{
     fs::File,
     io::{self, Read},
-    path::Path,
-    rc::Rc,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
 /// One run of the firmware, from its first record to its end mark.
 #[derive(Debug, PartialEq)]
 pub struct Log {
     pub source: Source,
+    pub firmware: String,
     /// `None` unless it is from the model, and from a release that records this.
     pub model: Option<ModelSetup>,
     pub cores: Vec<Core>,
@@ -41,18 +45,41 @@ pub struct Log {
     pub checks: Vec<Check>,
     /// The first measurement that failed.
     pub failure: Option<Failure>,
+    /// Its place among the runs of a suite, or of several cores.
+    pub part: Option<Part>,
+    /// It is made of all of those runs. Then its cores may share a number.
+    pub is_joined: bool,
+    pub failed_parts: Vec<FailedPart>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct FailedPart {
+    pub title: String,
+    pub bench: Option<String>,
+    pub failure: Failure,
+}
+
+impl FailedPart {
+    pub fn new(part: &Part, failure: Failure, with_target: bool) -> Self {
+        Self { title: part.title(with_target), bench: part.bench.clone(), failure }
+    }
 }
 
 /// One kernel on one core.
 #[derive(Debug, PartialEq)]
 pub struct Measurement {
     pub heading: Heading,
+    pub core: Arc<Core>,
+    /// Its benchmark, in a suite.
+    pub bench: Option<Arc<str>>,
+    /// In a joined log with several targets, its own.
+    pub target: Option<Arc<str>>,
     /// Its core's, which says what the events' names mean.
     pub midr: Midr,
     /// The slots in a cycle, if the core is modelled from a file.
     pub modelled_width: Option<u8>,
     /// The compilers and their flags.
-    pub built: Option<Rc<str>>,
+    pub built: Option<Arc<str>>,
     pub notes: Vec<String>,
     pub readings: Vec<(EventKey, Reading)>,
 }
@@ -83,6 +110,31 @@ fn read_with(reader: &mut Reader, path: &Path) -> Result<Log> {
     reader.finish().map_err(|damage| anyhow!("{}, {damage}", name.display()))
 }
 
+/// The file itself, or the logs in a folder at any depth, in order of name.
+pub fn files_in(path: &Path) -> Result<Vec<PathBuf>, BadInput> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut found = Vec::new();
+    for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
+        let file = entry.map_err(|error| bad!("{error}"))?.into_path();
+        if file.is_file() && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("log")) {
+            found.push(file);
+        }
+    }
+    if found.is_empty() { Err(bad!("{} has no file that ends in .log", path.display())) } else { Ok(found) }
+}
+
+/// Among the parts of a suite, a damaged or missing run would be a benchmark that nobody judges.
+fn whole_parts(runs: Vec<Result<Log, Damage>>, file: &Path) -> Result<Vec<Log>> {
+    let runs: Vec<Log> = runs
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|damage| anyhow!("{}, {damage}", file.display()))?;
+    parts::ensure_complete(runs.iter()).with_context(|| file.display().to_string())?;
+    Ok(runs)
+}
+
 impl Log {
     pub fn empty(source: Source, model: Option<ModelSetup>) -> Self {
         Self {
@@ -94,20 +146,43 @@ impl Log {
             offers: Vec::new(),
             checks: Vec::new(),
             failure: None,
+            firmware: env!("CARGO_PKG_VERSION").into(),
+            part: None,
+            is_joined: false,
+            failed_parts: Vec::new(),
         }
     }
 
-    /// Reads the last run in a file, or in standard input for `-`.
+    /// Reads the last run in a file, or in standard input for `-`. If that is a part, or `path` is a folder of
+    /// such logs, it joins all parts.
     pub fn read(path: &Path) -> Result<Self> {
-        read_with(&mut Reader::default(), path)
+        let mut all_parts = Vec::new();
+        for file in files_in(path)? {
+            let mut reader = Reader::default();
+            let last = read_with(&mut reader, &file)?;
+            if last.part.is_none() {
+                return if path.is_dir() {
+                    Err(bad!("{} is not the log of a suite", file.display()).into())
+                } else {
+                    Ok(last)
+                };
+            }
+            let mut runs = reader.earlier_runs();
+            runs.push(Ok(last));
+            all_parts.extend(whole_parts(runs, &file)?);
+        }
+        parts::join(all_parts).with_context(|| path.display().to_string())
     }
 
-    /// Reads every run, in order. The last must be whole.
+    /// Reads every run of a file, in order. The last must be whole, and so must all of a suite's.
     pub fn read_all(path: &Path) -> Result<Vec<Result<Self, Damage>>> {
         let mut reader = Reader::of_all_runs();
         let last = read_with(&mut reader, path)?;
         let mut runs = reader.earlier_runs();
         runs.push(Ok(last));
+        if runs.iter().flatten().any(|run| run.part.is_some()) {
+            return Ok(whole_parts(runs, path)?.into_iter().map(Ok).collect());
+        }
         Ok(runs)
     }
 
@@ -130,6 +205,11 @@ impl Log {
     pub fn ensure_measured(&self) -> Result<()> {
         if let Some(failure) = &self.failure {
             return Err(anyhow!("{failure}"));
+        }
+        if !self.failed_parts.is_empty() {
+            let lines: String =
+                self.failed_parts.iter().map(|part| format!("\n{}: {}", part.title, part.failure)).collect();
+            return Err(anyhow!("{} of the measurements failed:{lines}", self.failed_parts.len()));
         }
         let mut readings = self.results.iter().flat_map(|result| &result.readings);
         match (readings.clone().any(|(_, reading)| reading.value().is_some()), readings.next()) {
@@ -187,17 +267,34 @@ impl Measurement {
             .join(" ")
     }
 
-    /// `stores lines=10 (core 0, EL1, cold)`: enough to tell it from any other result.
-    pub fn title(&self) -> String {
-        let Heading { kernel, core, el, cache, memory, .. } = &self.heading;
+    /// Its kernel, behind its benchmark if that has another name.
+    pub fn label(&self) -> String {
+        let kernel = &self.heading.kernel;
+        match self.bench.as_deref() {
+            Some(bench) if bench != kernel => format!("{bench}: {kernel}"),
+            _ => kernel.clone(),
+        }
+    }
+
+    /// `stores lines=10`.
+    pub fn name(&self) -> String {
+        self.arguments().fold(self.label(), |text, (name, value)| format!("{text} {name}={value}"))
+    }
+
+    /// `core 0, EL1, cold`.
+    pub fn conditions(&self) -> String {
+        let Heading { core, el, memory, .. } = &self.heading;
+        let cache = self.heading.cache_word();
         let memory = if *memory == MemoryType::Cacheable { String::new() } else { format!(", {memory}") };
         let warmup = self.heading.warmup.map(|calls| format!(" by {calls} calls")).unwrap_or_default();
         let setup = self.heading.setup.as_ref().map(|name| format!(", after {name}")).unwrap_or_default();
         let together = self.company().map(|cores| format!(" of {cores} together")).unwrap_or_default();
-        let parameters = self.arguments().map(|(name, value)| format!(" {name}={value}"));
-        format!(
-            "{kernel}{} (core {core}{together}, EL{el}, {cache}{warmup}{memory}{setup})",
-            parameters.collect::<String>()
-        )
+        format!("core {core}{together}, EL{el}, {cache}{warmup}{memory}{setup}")
+    }
+
+    /// `stores lines=10 (core 0, EL1, cold)`: enough to tell it from any other result.
+    pub fn title(&self) -> String {
+        let target = self.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
+        format!("{} ({}){target}", self.name(), self.conditions())
     }
 }

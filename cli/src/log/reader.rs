@@ -9,7 +9,7 @@ use baremeter_protocol::{
     wire::{BANNER, Chain, FATAL, Frame, MAGIC, Record},
 };
 use memchr::memmem::Finder;
-use std::{fmt, io, mem, rc::Rc, sync::LazyLock};
+use std::{fmt, io, mem, sync::Arc, sync::LazyLock};
 
 /// The most bytes of records that are kept, which bounds our memory. The largest sweep, with 4096 points of
 /// 128 events on each of eight cores, has about 300 MiB.
@@ -32,7 +32,7 @@ struct Run {
     log: Log,
     chain: Chain,
     /// What the last `built` record said.
-    recipe: Option<Rc<str>>,
+    recipe: Option<Arc<str>>,
     /// The line of the last good record, and the first line since that could be a damaged one.
     last_good: u64,
     suspect: Option<u64>,
@@ -52,8 +52,9 @@ enum State {
 #[derive(Default)]
 struct Runs {
     last: State,
-    /// Those before the last, if they are wanted.
-    earlier: Option<Vec<Result<Log, Damage>>>,
+    /// Those before the last that are wanted: all of them, or else the parts of a suite and the first that is damaged.
+    earlier: Vec<Result<Log, Damage>>,
+    keeps_all: bool,
     /// Of the records that are kept.
     bytes: usize,
     last_line: u64,
@@ -71,8 +72,9 @@ fn damage(line: u64, what: impl fmt::Display) -> State {
 
 impl Log {
     /// `recipe` is what the last `built` record said.
-    fn add(&mut self, record: Record, recipe: &mut Option<Rc<str>>) -> Result<(), &'static str> {
+    fn add(&mut self, record: Record, recipe: &mut Option<Arc<str>>) -> Result<(), &'static str> {
         match record {
+            Record::Part(part) if self.part.is_none() && self.cores.is_empty() => self.part = Some(part),
             Record::Core(core) => self.cores.push(core),
             Record::Offline { core, reason } => self.offline.push((core, reason)),
             Record::Built(text) if text.is_empty() => *recipe = None,
@@ -84,6 +86,15 @@ impl Log {
                 self.results.push(Measurement {
                     heading,
                     midr: core.midr,
+                    core: self
+                        .results
+                        .last()
+                        .map(|last| &last.core)
+                        .filter(|last| ***last == *core)
+                        .cloned()
+                        .unwrap_or_else(|| core.clone().into()),
+                    bench: self.part.as_ref().and_then(|part| part.bench.as_deref()).map(Into::into),
+                    target: None,
                     modelled_width,
                     built: recipe.clone(),
                     notes: Vec::new(),
@@ -104,7 +115,7 @@ impl Log {
                 self.failure.get_or_insert(failure);
             }
             Record::Unknown(_) => {}
-            Record::Begin { .. } | Record::End => return Err(OUT_OF_PLACE),
+            Record::Begin { .. } | Record::Part(_) | Record::End => return Err(OUT_OF_PLACE),
         }
         Ok(())
     }
@@ -114,7 +125,7 @@ impl Run {
     fn take(mut self: Box<Self>, line: u64, frame: &Frame) -> State {
         let expected = self.chain.sequence();
         let found = frame.sequence;
-        let Some(body) = self.chain.open(frame) else {
+        let Some(body) = frame.open(&mut self.chain) else {
             return match self.suspect {
                 _ if found == expected => {
                     damage(line, format_args!("record {found} is damaged: its checksum is wrong"))
@@ -160,7 +171,7 @@ impl<'a> Line<'a> {
         });
         if let Some(frame) = Frame::find(text) {
             let mut chain = Chain::default();
-            return match chain.open(&frame) {
+            return match frame.open(&mut chain) {
                 Some(body) => Self::Opening(body.parse(), chain),
                 None => Self::Record(frame),
             };
@@ -183,8 +194,8 @@ impl<'a> Line<'a> {
 impl State {
     fn opened_by(record: Result<Record, BadInput>, chain: Chain, line: u64) -> Self {
         match record {
-            Ok(Record::Begin { source, model, .. }) => {
-                let log = Log::empty(source, model);
+            Ok(Record::Begin { source, firmware, model }) => {
+                let log = Log { firmware, ..Log::empty(source, model) };
                 Self::Open(Box::new(Run { log, chain, recipe: None, last_good: line, suspect: None }))
             }
             Ok(_) => damage(line, DAMAGED_OPENING),
@@ -214,14 +225,23 @@ impl Runs {
     /// Makes the last run an earlier one.
     fn begin(&mut self, next: State) {
         let closed = mem::replace(&mut self.last, next).close();
-        let Some(earlier) = &mut self.earlier else {
-            self.bytes = 0;
-            return;
-        };
         match closed {
             Some(Err(damage)) if damage.what == NO_RUN => {}
-            closed => earlier.extend(closed),
+            closed if self.keeps_all => self.earlier.extend(closed),
+            Some(Ok(run)) if run.part.is_some() => self.earlier.push(Ok(run)),
+            Some(Ok(_)) => self.earlier.clear(),
+            Some(Err(damage)) if !matches!(self.earlier.last(), Some(Err(_))) => {
+                self.earlier.push(Err(damage));
+            }
+            _ => {}
         }
+        if !self.keeps_earlier_records() {
+            self.bytes = 0;
+        }
+    }
+
+    fn keeps_earlier_records(&self) -> bool {
+        self.keeps_all || self.earlier.iter().take(2).any(Result::is_ok)
     }
 
     fn take_record(&mut self, number: u64, frame: &Frame) {
@@ -246,7 +266,7 @@ impl Runs {
 
     fn take_line(&mut self, number: u64, text: &[u8]) {
         self.last_line = number;
-        if self.earlier.is_some() && self.bytes > MAX_RECORDS {
+        if self.keeps_earlier_records() && self.bytes > MAX_RECORDS {
             return;
         }
         let line = Line::of(text);
@@ -267,7 +287,7 @@ impl Runs {
         if self.bytes > MAX_RECORDS {
             self.last =
                 damage(number, format!("the records are larger than the limit of {} MiB", MAX_RECORDS >> 20));
-            self.bytes = if self.earlier.is_some() { self.bytes } else { 0 };
+            self.bytes = if self.keeps_earlier_records() { self.bytes } else { 0 };
         }
     }
 }
@@ -275,7 +295,7 @@ impl Runs {
 impl Reader {
     /// Keeps every run, and not only the last.
     pub fn of_all_runs() -> Self {
-        Self { runs: Runs { earlier: Some(Vec::new()), ..Runs::default() }, ..Self::default() }
+        Self { runs: Runs { keeps_all: true, ..Runs::default() }, ..Self::default() }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -305,7 +325,7 @@ impl Reader {
 
     /// The runs before the one that [`Self::finish`] gave.
     pub fn earlier_runs(self) -> Vec<Result<Log, Damage>> {
-        self.runs.earlier.unwrap_or_default()
+        self.runs.earlier
     }
 }
 

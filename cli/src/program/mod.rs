@@ -32,7 +32,7 @@ use std::{
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 
 /// What `baremeter header` prints.
@@ -221,7 +221,7 @@ impl Context<'_> {
         let recipe = recipe::join(recipes.iter().map(String::as_str));
         let output_limits = manifest.output_limits;
         let executable = Executable { files, memory, output_limits };
-        let unit = Rc::new(Unit::of_program(contents.bundle(manifest)?, recipe, executable));
+        let unit = Arc::new(Unit::of_program(contents.bundle(manifest)?, recipe, executable));
         Ok(plans.into_iter().map(|plan| Job { plan, unit: Some(unit.clone()) }).collect())
     }
 

@@ -17,6 +17,7 @@ use std::{
     path::Path,
 };
 
+#[derive(Clone)]
 pub struct Received {
     pub report: Report,
     /// What has been kept of standard output and of standard error.

@@ -1,6 +1,7 @@
 //! Results for programs. A reading that has no value has no `value`.
 
 use super::{Style, table::Table};
+use crate::log::FailedPart;
 use crate::{
     log::{Log, Measurement},
     metrics,
@@ -18,7 +19,7 @@ pub fn json_text(document: &Json) -> String {
     format!("{document:#}\n")
 }
 
-fn number(value: Value) -> Json {
+pub(super) fn number(value: Value) -> Json {
     value
         .as_whole()
         .and_then(serde_json::Number::from_i128)
@@ -49,13 +50,14 @@ fn result(log: &Log, result: &Measurement, style: &Style) -> Json {
     let metrics: Map<_, _> =
         metrics::of(result).map(|(metric, found)| (metric.key.into(), found.value.into())).collect();
     let mut document = json!({
-        "kernel": heading.kernel, "params": parameters, "core": heading.core, "cpu": log.core(heading.core).cpu,
-        "el": u8::from(heading.el == El::Os), "cache": heading.cache.into_str(), "memory": heading.memory.into_str(),
+        "kernel": heading.kernel, "params": parameters, "core": heading.core, "cpu": result.core.cpu,
+        "el": u8::from(heading.el == El::Os), "cache": heading.cache_word(), "memory": heading.memory.into_str(),
         "repeat": heading.repeat, "copies": heading.copies, "events": events, "metrics": metrics,
         "notes": result.notes,
     });
     let known = [
         ("returned", json!(heading.returned)),
+        ("bench", json!(result.bench.as_deref())),
         ("calls", json!(heading.calls)),
         ("built", json!(result.built.as_deref())),
         ("setup", json!(heading.setup)),
@@ -88,6 +90,10 @@ pub fn json(log: &Log, style: &Style) -> Json {
         document["model"] =
             json!({"revision": model.revision, "settings": model.settings.iter().cloned().collect::<Json>()});
     }
+    if log.is_joined {
+        let failed = |part: &FailedPart| json!({"title": part.title, "bench": part.bench, "reason": part.failure.to_string()});
+        document["failed"] = log.failed_parts.iter().map(failed).collect();
+    }
     if let Some(name) = &style.per {
         document["per"] = name.as_str().into();
     }
@@ -100,9 +106,14 @@ pub fn table(log: &Log, style: &Style) -> Table {
         .into_iter()
         .chain(style.per.as_ref().map(|_| "per"))
         .collect();
+    let of_suite = log.results.iter().any(|result| result.bench.is_some()).then_some("bench");
     let mut table = Table::new(
-        &[&["source", "kernel", "params", "core", "cpu", "el", "cache", "memory", "event"], &outcome[..]]
-            .concat(),
+        &[
+            &["source", "kernel", "params", "core", "cpu", "el", "cache", "memory", "event"],
+            &outcome[..],
+            of_suite.as_slice(),
+        ]
+        .concat(),
     );
     for own in &log.results {
         let head = result(log, own, style);
@@ -110,7 +121,14 @@ pub fn table(log: &Log, style: &Style) -> Table {
             let start = [log.source.into_str().into(), head["kernel"].clone(), own.parameters().into()];
             let place = ["core", "cpu", "el", "cache", "memory"].map(|key| head[key].clone());
             let outcome = outcome.iter().map(|key| head["events"][event.to_string()][key].clone());
-            table.push(start.into_iter().chain(place).chain([event.to_string().into()]).chain(outcome));
+            table.push(
+                start
+                    .into_iter()
+                    .chain(place)
+                    .chain([event.to_string().into()])
+                    .chain(outcome)
+                    .chain(of_suite.map(|key| head[key].clone())),
+            );
         }
     }
     table

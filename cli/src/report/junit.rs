@@ -1,8 +1,10 @@
-//! The JUnit report: a test case for each expectation, or for each result if there are none.
+//! The JUnit report: a test case for each expectation, or for each result if there are none. In a suite, each
+//! result has at least one.
 
 use crate::{expect::Finding, log::Log};
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use std::collections::HashSet;
 
 /// XML 1.0 has no way at all to write some characters.
 fn legal(text: &str) -> String {
@@ -32,12 +34,17 @@ pub fn measured(log: &Log, findings: &[Finding]) -> Result<String> {
         finding.failure.as_ref().map(|why| (NonSuccessKind::Failure, format!("{}: {why}", finding.place)))
     };
     let judged = findings.iter().map(|finding| case(&finding.group, &finding.name, failure(finding)));
+    let judged_titles: HashSet<&str> = findings.iter().map(|finding| finding.group.as_str()).collect();
+    let failed = log
+        .failed_parts
+        .iter()
+        .map(|part| case(&part.title, "measured", Some((NonSuccessKind::Error, part.failure.to_string()))));
     let unjudged = log
         .results
         .iter()
-        .filter(|_| findings.is_empty())
+        .filter(|result| findings.is_empty() || (log.is_joined && !judged_titles.contains(&*result.title())))
         .map(|result| case(&result.title(), "measured", None));
-    report(&format!("baremeter (source: {})", log.source), judged.chain(unjudged))
+    report(&format!("baremeter (source: {})", log.source), judged.chain(unjudged).chain(failed))
 }
 
 /// An error, not a failure: nothing is known about the expectations.

@@ -1,7 +1,9 @@
 //! Shows results: as text, tables, JSON, CSV, JUnit and plots. Each says where its counts came from.
 
+mod bencher;
 pub mod curve;
 mod data;
+mod joined;
 pub mod junit;
 pub mod places;
 pub mod plot;
@@ -12,9 +14,14 @@ mod text;
 use crate::log::{Log, Measurement};
 use anyhow::Result;
 use baremeter_protocol::{event::EventKey, input::BadInput, reading::Source};
+use clap::{
+    ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 pub use data::{json, json_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-pub use side_by_side::notes;
+pub use side_by_side::{distinct, notes};
+use std::cell::Cell;
 pub use text::{describe_core, head};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -25,12 +32,23 @@ pub enum Format {
     Markdown,
     Json,
     Csv,
+    /// Only results have this one.
+    #[value(skip)]
+    Bencher,
+}
+
+const BENCHER: &str = "bencher";
+
+/// Reads any format, also that of [`Format::Bencher`].
+fn format_of_results() -> impl TypedValueParser<Value = Format> {
+    let words = Format::value_variants().iter().filter_map(Format::to_possible_value).chain([BENCHER.into()]);
+    PossibleValuesParser::new(words).map(|word| Format::from_str(&word, true).unwrap_or(Format::Bencher))
 }
 
 /// How results are shown.
 #[derive(clap::Args, Clone)]
 pub struct Style {
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    #[arg(long, value_parser = format_of_results(), default_value = "text", ignore_case = true)]
     pub format: Format,
     /// Also show each value divided by this parameter
     #[arg(long, value_name = "NAME", value_parser = |name: &str| Ok::<_, BadInput>(name.to_lowercase()))]
@@ -59,6 +77,10 @@ impl Style {
         let given = log.results.iter().flat_map(|result| &result.heading.parameters);
         self.check_divisor(given.map(|(name, _)| name.as_str()))?;
         match self.format {
+            Format::Text | Format::Table | Format::Markdown if log.is_joined => {
+                Ok(joined::results(log, self))
+            }
+            Format::Bencher => Ok(bencher::results(log)),
             Format::Text => Ok(text::results(log, self)),
             Format::Table | Format::Markdown => Ok(side_by_side::results(log, self)),
             Format::Json => Ok(json_text(&json(log, self))),
@@ -79,8 +101,20 @@ pub fn ratio(value: f64) -> String {
     format!("{value:.*}", places as usize)
 }
 
+thread_local! {
+    static HIDES_PROGRESS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For one of several threads, whose bars would overwrite each other.
+pub fn hide_progress_of_this_thread() {
+    HIDES_PROGRESS.set(true);
+}
+
 /// A bar that shows on a terminal, and goes when the work is done.
 pub fn progress(what: &'static str, steps: usize) -> ProgressBar {
+    if HIDES_PROGRESS.get() {
+        return ProgressBar::hidden();
+    }
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {eta}").expect("the template is valid");
     ProgressBar::new(steps as u64).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)

@@ -205,6 +205,7 @@ impl PlaceStyle {
                 data::json_text(&document)
             }
             Format::Csv => self.csv(log, annotations, sources)?,
+            Format::Bencher => style.results(log)?,
         })
     }
 }

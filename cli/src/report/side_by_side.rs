@@ -13,7 +13,7 @@ use baremeter_protocol::{
 use std::{collections::HashSet, hash::Hash};
 
 /// Each item once, in order.
-fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = HashSet::new();
     items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }
@@ -26,7 +26,7 @@ fn settings(result: &Measurement) -> Vec<(String, String)> {
         ("core", Some(heading.core.to_string())),
         ("together", result.company()),
         ("el", Some(heading.el.to_string())),
-        ("cache", Some(heading.cache.to_string())),
+        ("cache", Some(heading.cache_word().into())),
         ("memory", Some(heading.memory.to_string())),
         ("warmup", heading.warmup.map(|calls| calls.to_string())),
         ("setup", heading.setup.clone()),
@@ -41,13 +41,13 @@ fn words(settings: &[(String, String)]) -> impl Iterator<Item = String> {
 /// Each note once, with the kernel that it is about.
 pub fn notes(log: &Log) -> Vec<String> {
     let of = |result: &Measurement| {
-        result.notes.iter().map(|note| format!("note: {}: {note}", result.heading.kernel)).collect::<Vec<_>>()
+        result.notes.iter().map(|note| format!("note: {}: {note}", result.label())).collect::<Vec<_>>()
     };
     distinct(log.results.iter().flat_map(of))
 }
 
 /// The value, and beside it the value divided by `--per`. Both are empty if it was not asked for.
-fn cells(style: &Style, result: Option<&Measurement>, event: EventKey) -> Vec<String> {
+pub(super) fn cells(style: &Style, result: Option<&Measurement>, event: EventKey) -> Vec<String> {
     let reading = result.and_then(|result| result.reading(event));
     let mark = result.map_or("", |result| result.mark(event));
     let value = reading.map(|reading| {
@@ -58,7 +58,7 @@ fn cells(style: &Style, result: Option<&Measurement>, event: EventKey) -> Vec<St
     [value].into_iter().chain(divided).map(Option::unwrap_or_default).collect()
 }
 
-fn headings(style: &Style, names: impl IntoIterator<Item = String>) -> Vec<String> {
+pub(super) fn headings(style: &Style, names: impl IntoIterator<Item = String>) -> Vec<String> {
     names
         .into_iter()
         .flat_map(|name| [name].into_iter().chain(style.per.iter().map(|per| format!("per {per}"))))
@@ -88,6 +88,22 @@ fn points<'a>(log: &'a Log, kernels: &[&str], varying: &[String]) -> Points<'a> 
         points[row].1[column] = Some(result);
     }
     points
+}
+
+/// Why an event has no value, what the marks mean, and the notes.
+pub(super) fn remarks_below(log: &Log) -> Vec<String> {
+    let mut readings = log.results.iter().flat_map(|result| &result.readings);
+    let reasons = readings
+        .clone()
+        .filter(|(_, reading)| reading.value().is_none())
+        .map(|(event, reading)| format!("{event} is {reading}"));
+    let mut below = distinct(reasons);
+    below.extend(
+        readings
+            .any(|(_, reading)| reading.status() == Status::Estimated)
+            .then(|| "~ marks an estimate.".into()),
+    );
+    [below, notes(log)].concat()
 }
 
 pub fn results(log: &Log, style: &Style) -> String {
@@ -151,20 +167,5 @@ pub fn results(log: &Log, style: &Style) -> String {
             table.push(row(labels, results.iter().map(|&result| cells(style, result, event)).collect()));
         }
     }
-    let mut readings = log.results.iter().flat_map(|result| &result.readings);
-    let reasons = readings
-        .clone()
-        .filter(|(_, reading)| reading.value().is_none())
-        .map(|(event, reading)| format!("{event} is {reading}"));
-    let mut below = distinct(reasons);
-    below.extend(
-        readings
-            .any(|(_, reading)| reading.status() == Status::Estimated)
-            .then(|| "~ marks an estimate.".into()),
-    );
-    table.page(
-        &[text::head(log), vec![shared.join(" ")]].concat(),
-        &[below, notes(log)].concat(),
-        style.format,
-    )
+    table.page(&[text::head(log), vec![shared.join(" ")]].concat(), &remarks_below(log), style.format)
 }

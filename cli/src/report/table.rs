@@ -13,7 +13,7 @@ pub struct Table {
 }
 
 /// Text that Markdown shows as it is. An underscore inside a word means nothing there.
-fn escape_markdown(text: &str) -> String {
+pub fn escape_markdown(text: &str) -> String {
     let characters: Vec<char> = text.chars().collect();
     let is_in_word = |at: usize| {
         [at.wrapping_sub(1), at + 1]

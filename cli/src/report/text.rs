@@ -32,7 +32,7 @@ fn published(result: &Measurement, event: EventKey) -> Option<u32> {
     let kernel = Kernel::find(&result.heading.kernel)?;
     let as_arm_ran_it = heading.parameters
         == [(kernel.main_parameter().name.into(), kernel.main_parameter().default)]
-        && (heading.cache, heading.memory) == (CacheState::Cold, MemoryType::Cacheable);
+        && (heading.cache, heading.memory) == (Some(CacheState::Cold), MemoryType::Cacheable);
     kernel.published.iter().find(|figure| as_arm_ran_it && event == figure.0.into()).map(|figure| figure.1)
 }
 
@@ -126,8 +126,7 @@ pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
 
 /// The source, and the cores that were used or could not be.
 pub fn head(log: &Log) -> Vec<String> {
-    let used =
-        log.cores.iter().filter(|core| log.results.iter().any(|result| result.heading.core == core.number));
+    let used = log.cores.iter().filter(|core| log.results.iter().any(|result| *result.core == **core));
     let offline = log.offline.iter().map(|(core, why)| format!("core {core}: offline ({why})"));
     [source_line(log.source)].into_iter().chain(used.map(describe_core)).chain(offline).collect()
 }

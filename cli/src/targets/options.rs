@@ -20,7 +20,7 @@ const MAX_CORE_FILE: u64 = 64 << 10;
 #[command(next_help_heading = "Target")]
 pub struct ModelOptions {
     /// The modelled core: neoverse-n2 (default), -n1, -v1, -v2, cortex-a78, -a76, -a72, -a55, -a53, or a core
-    /// file. With --no-model, one of QEMU's own (default cortex-a72)
+    /// file. With --no-model, one of QEMU's own (default cortex-a72). For run, also a list
     #[arg(long, value_name = "NAME|FILE")]
     pub cpu: Option<String>,
     /// The modelled stream prefetcher [default: on]
@@ -98,6 +98,15 @@ fn suits_model(setting: &str) -> bool {
 }
 
 impl QemuOptions {
+    pub fn program(&self) -> anyhow::Result<PathBuf> {
+        match &self.qemu {
+            Some(path) => {
+                Ok(which::which(path).map_err(|_| bad!("--qemu: {} is not a program", path.display()))?)
+            }
+            None => baremeter_setup::install::qemu(),
+        }
+    }
+
     /// Refuses arguments with which QEMU would run another machine or core than the one that is modelled.
     pub fn check_for_model(&self) -> Result<(), BadInput> {
         let words: Vec<_> = self.qemu_arg.iter().map(|word| word.to_string_lossy()).collect();

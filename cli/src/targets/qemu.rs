@@ -20,8 +20,6 @@ use baremeter_protocol::{
     bad,
     transfer::{parcel, parcel_size},
 };
-use baremeter_setup::install;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use std::{
     fs,
     io::{Read, Write},
@@ -31,7 +29,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -49,7 +47,7 @@ pub struct MachineSpec {
     /// Unless the options say otherwise.
     pub cores: u8,
     /// The code that it will upload. It goes in the initrd, since QEMU's UART is slow.
-    pub units: Vec<Rc<Unit>>,
+    pub units: Vec<Arc<Unit>>,
     /// Where the model is to say what caused each sample's events.
     pub attribution: Option<AttributionFile>,
     /// Counters may run while the harness does, as the console's can. Otherwise the model ignores the harness,
@@ -93,13 +91,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(options: &QemuOptions) -> Result<Self> {
-        let program = match &options.qemu {
-            Some(path) => {
-                which::which(path).map_err(|_| bad!("--qemu: {} is not a program", path.display()))?
-            }
-            None => install::qemu()?,
-        };
-        let mut command = Command::new(program);
+        let mut command = Command::new(options.program()?);
         command.args(["-monitor", "none", "-display", "none", "-nic", "none", "-no-reboot"]);
         Ok(Self {
             command,
@@ -293,7 +285,7 @@ impl Launch {
     /// Gives QEMU a character device. Returns our end of it, and QEMU's, to be closed once it has started.
     fn socket(&mut self, id: &str) -> Result<(UnixStream, UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
-        fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        process::pass_on(&mut self.command, &theirs);
         self.command.args(["-chardev", &format!("socket,id={id},fd={}", theirs.as_raw_fd())]);
         Ok((ours, theirs))
     }
@@ -318,10 +310,10 @@ impl Launch {
     pub fn lend_interrupts(&mut self, config: &mut Config) -> Result<InterruptLine> {
         let (for_plugin, for_qemu) = self.socket("qtest")?;
         self.command.args(["-object", "qtest,id=qtest,chardev=qtest,log=none"]);
-        fcntl(&for_plugin, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        process::pass_on(&mut self.command, &for_plugin);
         config.interrupt_socket = Some(for_plugin.as_raw_fd());
         let questions = UnixStream::pair()?;
-        fcntl(&questions.1, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        process::pass_on(&mut self.command, &questions.1);
         config.gic_socket = Some(questions.1.as_raw_fd());
         let qmp = self.qmp_socket()?;
         let inherited = [for_plugin, for_qemu, questions.1, qmp.1];

@@ -10,7 +10,7 @@ use crate::{
     placement::{Cores, Given},
     program::{Invocation, Program},
 };
-use alloc::{string::String, vec, vec::Vec};
+use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_kernels::{
     Kernel,
     ring::{self, Ring},
@@ -114,6 +114,17 @@ impl Plan {
             self.events = list.events;
             self.sets = list.together;
         }
+        Ok(())
+    }
+
+    /// Counts these too, each of which is an event's word. Its sets stay as they are.
+    pub fn add_events(&mut self, words: &[String]) -> Result<(), BadInput> {
+        if words.is_empty() {
+            return Ok(());
+        }
+        let own = self.events.iter().map(|key| format!("{key}"));
+        self.events =
+            own.chain(words.iter().cloned()).collect::<Vec<_>>().join(",").parse::<EventList>()?.events;
         Ok(())
     }
 

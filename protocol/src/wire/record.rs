@@ -1,6 +1,6 @@
 //! What each line of the log says, without its trailer.
 
-use super::{MAGIC, VERSION, fields::Fields};
+use super::{MAGIC, Part, VERSION, fields::Fields};
 use crate::{
     event::{EventKey, number_of},
     failure::Failure,
@@ -44,7 +44,8 @@ pub struct Heading {
     pub parameters: Parameters,
     pub core: usize,
     pub el: El,
-    pub cache: CacheState,
+    /// `None` if nobody has prepared the caches, as in the log of someone else's firmware.
+    pub cache: Option<CacheState>,
     pub memory: MemoryType,
     pub repeat: u16,
     /// Above 1, values are per copy of a snippet.
@@ -86,6 +87,8 @@ pub enum Record {
         firmware: String,
         model: Option<ModelSetup>,
     },
+    /// The second, in the log of a suite.
+    Part(Part),
     Core(Core),
     /// A core of the device tree that cannot measure.
     Offline {
@@ -119,9 +122,18 @@ pub enum Record {
     Unknown(String),
 }
 
+impl Heading {
+    pub const AS_FOUND: &str = "as-found";
+
+    pub fn cache_word(&self) -> &'static str {
+        self.cache.map_or(Self::AS_FOUND, |state| state.into_str())
+    }
+}
+
 impl fmt::Display for Heading {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { kernel, core, el, cache, memory, repeat, copies, .. } = self;
+        let Self { kernel, core, el, memory, repeat, copies, .. } = self;
+        let cache = self.cache_word();
         write!(f, "kernel {kernel}")?;
         for (name, value) in &self.parameters {
             write!(f, " {name}={value}")?;
@@ -181,6 +193,7 @@ impl fmt::Display for Record {
                 }
                 Ok(())
             }
+            Self::Part(part) => part.fmt(f),
             Self::Offline { core, reason } => write!(f, "offline {core} ({reason})"),
             Self::Built(recipe) => write!(f, "built ({recipe})"),
             Self::Kernel(heading) => heading.fmt(f),
@@ -235,7 +248,10 @@ impl Fields<'_> {
             parameters,
             core: number(self.get("core")?)?,
             el: self.get("el")?.parse()?,
-            cache: self.get("cache")?.parse()?,
+            cache: Some(self.get("cache")?)
+                .filter(|&word| word != Heading::AS_FOUND)
+                .map(str::parse)
+                .transpose()?,
             memory: self.get("memory")?.parse()?,
             repeat: number(self.get("repeat")?)?,
             copies: number(self.get("copies")?)?,
@@ -294,6 +310,7 @@ impl FromStr for Record {
                     ));
                 }
             },
+            Part::KIND => Self::Part(Part::read(f)?),
             "core" => Self::Core(fields.core()?),
             "offline" => Self::Offline { core: number(f.word())?, reason: f.text()? },
             "kernel" => Self::Kernel(fields.heading()?),
@@ -352,6 +369,8 @@ mod tests {
         "baremeter-log 1 source=model firmware=0.1.1 revision=2 settings=prefetch:off,a:b",
         "kernel f x0=3 on core=0 el=1 cache=warm memory=cacheable repeat=1 copies=1 setup=g warmup=4 together=2,0 returned=0x2a",
         "kernel a-b/1 on core=0 el=0 cache=cold memory=cacheable repeat=1 copies=1 program=linux calls=7 returned=0x0",
+        "kernel f on core=0 el=1 cache=as-found memory=cacheable repeat=1 copies=1",
+        "!part step=2 of=3 order=7 target=cortex-a55 bench=sort",
         "built (gcc 12 -O2)",
         "note (a (b))",
         "end",

@@ -14,7 +14,7 @@ use crate::{
 use anyhow::Result;
 use programs::Cachegrind;
 use runner::{Runner, Simulator};
-use std::{ffi::OsString, path::PathBuf, rc::Rc};
+use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
 const USUAL_CORE: &str = "neoverse-n2";
 /// Its caches differ from the usual core's in every way that the model is compiled for.
@@ -66,7 +66,7 @@ struct Bench<'a> {
     /// The path of `loops.s`, for this program's own command line.
     loops_file: PathBuf,
     hello: Option<PathBuf>,
-    heapsort: Option<(Rc<Unit>, Cachegrind)>,
+    heapsort: Option<(Arc<Unit>, Cachegrind)>,
 }
 
 impl<'a> Bench<'a> {

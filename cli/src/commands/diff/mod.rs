@@ -253,7 +253,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
                 options.format,
             )
         }
-        Format::Json => {
+        Format::Json | Format::Bencher => {
             let setup = setup.iter().map(|difference| difference.json()).collect();
             table.json("differences", [("setup", setup), ("left_out", left_out.into())])
         }

@@ -94,7 +94,7 @@ impl Page {
 
     fn compare(&mut self, log: &Log, model: Result<Log>, is_under_kvm: bool) -> Result<()> {
         let expectations = Expectations::parse(Path::new("known answers"), &format!("{SUITE}\n{OTHERS}"))?;
-        let findings = expectations.judge(log);
+        let findings = expectations.judge(log.source, &log.results.iter().collect::<Vec<_>>(), true);
         let mut table = Table::new(&["kernel", "event", "this core", "the model", "known answer"]);
         for (index, result) in log.results.iter().enumerate() {
             let modelled = model.as_ref().ok().and_then(|model| model.results.get(index));
@@ -102,8 +102,9 @@ impl Page {
                 let is_its =
                     |finding: &&Finding| finding.group == result.title() && finding.name == event.to_string();
                 // The host runs after a guest's warm-up, so only the instructions of a warm sample are known.
-                let is_disturbed =
-                    is_under_kvm && result.heading.cache == CacheState::Warm && *event != INST_RETIRED.into();
+                let is_disturbed = is_under_kvm
+                    && result.heading.cache == Some(CacheState::Warm)
+                    && *event != INST_RETIRED.into();
                 let verdict =
                     match findings.iter().find(is_its).filter(|_| reading.value().is_some() && !is_disturbed)
                     {
@@ -117,8 +118,12 @@ impl Page {
                             format!("MISSED: {why}")
                         }
                     };
-                let kernel =
-                    format!("{} {}, {}", result.heading.kernel, result.parameters(), result.heading.cache);
+                let kernel = format!(
+                    "{} {}, {}",
+                    result.heading.kernel,
+                    result.parameters(),
+                    result.heading.cache_word()
+                );
                 let values = [Some(result), modelled].map(|result| value(result, *event));
                 table.push(
                     [kernel, event.to_string()].into_iter().chain(values).chain([verdict]).map(Into::into),

@@ -102,7 +102,7 @@ fn object(core: &Core, found: &Probed) -> Json {
 /// `head` is a log that has the source and the cores.
 pub fn results(head: &Log, probed: &[(&Core, Probed)], pairs: &[Pair], format: Format) -> Result<String> {
     match format {
-        Format::Json => {
+        Format::Json | Format::Bencher => {
             let mut document = report::json(head, &Style { format, per: None });
             document["probed"] = probed.iter().map(|(core, found)| object(core, found)).collect();
             document["pairs"] = pairs.iter().map(Pair::json).collect();

@@ -177,7 +177,7 @@ impl Options {
             let cut = (is_comparison && series > MAX_CURVES)
                 .then(|| format!("The first {MAX_CURVES} of {series} curves"));
             let subject = if several_kernels { "Kernels" } else { &first.kernel };
-            let title = format!("{subject} on {}, {}", log.core(first.core).cpu, first.cache);
+            let title = format!("{subject} on {}, {}", log.core(first.core).cpu, first.cache_word());
             let notes: Vec<String> = [report::source_line(log.source)]
                 .into_iter()
                 .chain(cut)
