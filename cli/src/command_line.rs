@@ -68,7 +68,8 @@ Examples:
   baremeter run examples/matrix.c:by_columns --cpu cortex-a72 --format json
   baremeter run --asm 'ldr x1, [x0]; add x2, x2, #1'
   baremeter run build/gzip:deflate -- -c notes.txt
-  baremeter run . --bench sorting")]
+  baremeter run . --bench sorting
+  baremeter run --suite baremeter.toml --log branch.log")]
     Run(run::Options),
     /// Measure a kernel at each value of a parameter, and find the step
     #[command(after_help = "\
@@ -139,7 +140,7 @@ impl Command {
     pub fn run(self) -> Result<Conclusion> {
         let passed = |()| Conclusion::Passed;
         match self {
-            Command::Run(options) => run::run(&options),
+            Command::Run(options) => run::run(options),
             Command::Sweep(options) => sweep::run(&options),
             Command::Annotate(options) => annotate::run(&options),
             Command::Check(options) => check::run(&options),

@@ -21,6 +21,7 @@ mod probe;
 mod process;
 mod program;
 mod report;
+mod suite;
 mod targets;
 
 pub use command_line::{Command, CommandLine};

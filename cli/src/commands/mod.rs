@@ -3,7 +3,7 @@
 pub mod annotate;
 pub mod bench;
 pub mod check;
-mod conclude;
+pub mod conclude;
 pub mod console;
 pub mod diff;
 pub mod doctor;
@@ -11,7 +11,7 @@ pub mod emulate;
 pub mod flash;
 mod jobs;
 pub mod list;
-mod measure;
+pub mod measure;
 mod placement;
 pub mod probe;
 pub mod run;

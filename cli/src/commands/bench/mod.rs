@@ -110,6 +110,7 @@ impl<'a> Bench<'a> {
             "run of a static hello / QEMU's boot".into(),
             hello.transpose()?.map(|seconds| seconds / bare),
         ));
+        rows.push(self.jobs_of_a_suite()?);
         for (events, what) in [("", "the usual events"), (" -e l1d_cache_refill", "one event")] {
             let sweep = on_missing(&format!("sweep -p x1=1..{points}{events}"))?;
             rows.push((format!("sweep of {points} points, {what} / QEMU's boot"), Some(sweep / bare)));
@@ -123,6 +124,27 @@ impl<'a> Bench<'a> {
             ));
         }
         Ok(rows)
+    }
+
+    fn jobs_of_a_suite(&self) -> Result<Row> {
+        let work = self.options.iterations;
+        let section = |(name, _): &(&str, &str)| {
+            format!("[bench.{name}]\nkernel = 'loops.s:{name}'\nparam = {{ x1 = {work} }}\n")
+        };
+        let folder = self.loops_file.parent().unwrap_or(&self.loops_file);
+        let text = format!(
+            "cpu = ['{USUAL_CORE}', '{OTHER_CORE}']\n{}",
+            LOOPS.iter().map(section).collect::<String>()
+        );
+        let suite = write_scratch(folder, "baremeter.toml", text)?;
+        let time = |jobs| {
+            programs::baremeter(
+                &format!("run --jobs {jobs} --suite"),
+                Some(suite.as_os_str()),
+                &self.options.qemu,
+            )
+        };
+        Ok(("a suite: --jobs 1 / --jobs 2".into(), Some(time(1)? / time(2)?)))
     }
 
     fn time_loops(&self, simulator: Simulator, cpu: &str, loops: &[(&str, &str)]) -> Result<Vec<f64>> {

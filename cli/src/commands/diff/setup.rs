@@ -119,6 +119,10 @@ pub fn result_differences<'a>(pairs: impl Iterator<Item = [&'a Measurement; 2]>)
         if builds[0] != builds[1] && seen_builds.insert(builds) {
             remark("the compiler or its flags".into(), builds.map(|build| build.map(String::from)));
         }
+        let conditions = results.map(Measurement::conditions);
+        if conditions[0] != conditions[1] && seen.insert(("conditions", kernel)) {
+            remark(format!("how {} was run", results[1].label()), conditions.map(Some));
+        }
         let copies = results.map(|result| result.heading.copies);
         if copies[0] != copies[1] && seen.insert(("copies", kernel)) {
             remark(format!("the copies of {kernel}"), copies.map(|copies| Some(copies.to_string())));

@@ -1,7 +1,7 @@
 //! One side of a comparison: every complete run of a file, joined into a log for each kind of target.
 
 use super::setup;
-use crate::log::Log;
+use crate::log::{self, Damage, FailedPart, Log, parts};
 use anyhow::{Context, Result, anyhow};
 use std::{collections::HashSet, path::Path};
 
@@ -13,6 +13,7 @@ pub struct Side {
     pub targets: Vec<Log>,
     /// About the runs that are left out.
     pub remarks: Vec<String>,
+    pub failed: Vec<FailedPart>,
 }
 
 /// The runs of one target as one. Of a result that recurs, the last run's stands.
@@ -32,16 +33,40 @@ fn join(mut runs: Vec<Log>) -> Log {
     joined
 }
 
+/// The runs of a file whose last one can be trusted.
+fn read_file(path: &Path) -> Result<Vec<Result<Log, Damage>>> {
+    let runs = Log::read_all(path)?;
+    let has_results = runs.iter().flatten().any(|run| run.ensure_measured().is_ok());
+    // After the results there may be a run that measures nothing, such as `doctor`'s.
+    if let Some(Ok(last)) = runs.last()
+        && last.part.is_none()
+        && (last.failure.is_some() || !last.results.is_empty() || !has_results)
+    {
+        last.ensure_measured().with_context(|| path.display().to_string())?;
+    }
+    Ok(runs)
+}
+
 impl Side {
+    /// `path` is a file, or a folder of them.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let runs = Log::read_all(path)?;
-        let has_results = runs.iter().flatten().any(|run| run.ensure_measured().is_ok());
-        // After the results there may be a run that measures nothing, such as `doctor`'s.
-        if let Some(Ok(last)) = runs.last()
-            && (last.failure.is_some() || !last.results.is_empty() || !has_results)
-        {
-            last.ensure_measured().with_context(|| name.clone())?;
+        let mut runs = Vec::new();
+        let mut of_suites = Vec::new();
+        for file in log::files_in(path)? {
+            for run in read_file(&file)? {
+                match run {
+                    Ok(run) if run.part.is_some() => of_suites.push(run),
+                    other => runs.push(other),
+                }
+            }
+        }
+        let mut failed = Vec::new();
+        for run in parts::latest_in_order(of_suites) {
+            match run.part.as_ref().zip(run.failure.clone()) {
+                Some((part, failure)) => failed.push(FailedPart::new(part, failure, true)),
+                None => runs.push(Ok(run)),
+            }
         }
         let mut remarks = Vec::new();
         let mut targets: Vec<Vec<Log>> = Vec::new();
@@ -63,7 +88,7 @@ impl Side {
             let more = remarks.split_off(MOST_REMARKS).len();
             remarks.push(format!("So are {more} more."));
         }
-        Ok(Self { targets: targets.into_iter().map(join).collect(), remarks })
+        Ok(Self { targets: targets.into_iter().map(join).collect(), remarks, failed })
     }
 }
 
