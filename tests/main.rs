@@ -46,6 +46,7 @@ mod serial;
 mod silicon;
 mod stored;
 mod suite;
+mod suite_files;
 mod sweeps;
 mod together;
 mod trees;
