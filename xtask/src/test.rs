@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 /// Each mark in a test's name, whether it is met, and what would meet it.
-fn needs() -> [(&'static str, bool, &'static str); 16] {
+fn needs() -> [(&'static str, bool, &'static str); 17] {
     let is_set = |name| env::var_os(name).is_some();
     let u_boot = env::var_os("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
     [
@@ -63,6 +63,7 @@ fn needs() -> [(&'static str, bool, &'static str); 16] {
             Toolchain::find().and_then(|rust| rust.linux_target()).is_ok(),
             "Rust's target aarch64-unknown-linux-musl",
         ),
+        ("_with_actionlint", which::which("actionlint").is_ok(), "conda-forge's actionlint on PATH"),
         ("_at_length", is_set("BAREMETER_LONG"), "BAREMETER_LONG=1, since they take minutes"),
         ("_with_crates", is_set("BAREMETER_FETCH"), "BAREMETER_FETCH=1, which lets them download crates"),
         (
