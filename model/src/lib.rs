@@ -14,7 +14,7 @@ pub mod announce;
 pub mod attribution;
 pub mod config;
 mod core;
-mod isa;
+pub mod isa;
 mod memory;
 pub mod profile;
 pub mod trace;
@@ -23,7 +23,7 @@ pub use crate::core::{is_of_time, model_info};
 pub use memory::{OneSet, Ram};
 
 /// Goes up whenever a change to the model or to the firmware changes a count. Version 0.1.0 was 1.
-pub const REVISION: u32 = 7;
+pub const REVISION: u32 = 8;
 
 /// The set-up of every property test: the same cases on each run, and no files left behind.
 #[cfg(test)]

@@ -44,15 +44,10 @@ impl Ledger<'_> {
 
     /// Has the pipeline take a `step`, and books the time that the step adds.
     #[inline(always)]
-    pub fn time<T>(
-        &mut self,
-        pipeline: &mut Pipeline,
-        step: impl FnOnce(&mut Pipeline, &mut Time) -> T,
-    ) -> T {
+    pub fn time(&mut self, pipeline: &mut Pipeline, step: impl FnOnce(&mut Pipeline, &mut Time)) {
         let from = pipeline.cycle;
         let mut spent = Time::default();
-        let result =
-            step(pipeline, if self.places.is_some() { &mut spent } else { &mut self.raw_counts.time });
+        step(pipeline, if self.places.is_some() { &mut spent } else { &mut self.raw_counts.time });
         if let Some(places) = &mut self.places {
             if spent.cycles > 0 {
                 self.raw_counts.time.add(spent);
@@ -60,7 +55,6 @@ impl Ledger<'_> {
             }
             places.finish_at(pipeline.finished);
         }
-        result
     }
 
     #[inline(always)]

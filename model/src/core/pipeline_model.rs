@@ -5,10 +5,10 @@ use super::{
     CoreModel, Purpose,
     ledger::Ledger,
     predictor::Predictor,
-    timing::{Accessed, Pipeline, Transfers},
+    timing::{Accessed, Costs, Pipeline, Transfers},
 };
 use crate::{
-    isa::{Branch, InstructionEvent, Operation, Work},
+    isa::{Branch, Form, InstructionEvent, Operation},
     memory::{AccessResult, CacheEvent, CacheEvents, Served, line_of},
     profile::Profile,
 };
@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 
 pub struct PipelineModel<'a> {
     predictor: Predictor,
+    costs: Costs,
     pipeline: Pipeline<'a>,
     /// The accesses of the instructions that have not retired yet.
     accesses: Vec<Accessed>,
@@ -25,9 +26,11 @@ pub struct PipelineModel<'a> {
 
 impl<'a> PipelineModel<'a> {
     pub fn new(profile: &'a Profile) -> Box<Self> {
+        let costs = Costs::new(profile);
         Box::new(Self {
             predictor: Predictor::new(&profile.predictor),
-            pipeline: Pipeline::new(profile),
+            pipeline: Pipeline::new(profile, &costs),
+            costs,
             accesses: Vec::new(),
             slow_lines: VecDeque::new(),
         })
@@ -133,7 +136,7 @@ impl<'a> CoreModel<'a> {
 
     /// These instructions, from `start` on, have retired.
     pub fn retire_through_pipeline(&mut self, operations: &[Operation], start: u64, exit: Exit) {
-        let PipelineModel { predictor, pipeline, accesses, slow_lines } =
+        let PipelineModel { predictor, costs, pipeline, accesses, slow_lines } =
             &mut **self.pipeline_model.get_or_insert_with(|| PipelineModel::new(self.profile));
         let ledger = &mut self.ledger;
         let mut rest = &accesses[..];
@@ -145,7 +148,7 @@ impl<'a> CoreModel<'a> {
             let own;
             (own, rest) = rest.split_at(rest.iter().take_while(|access| access.pc == pc as u32).count());
             ledger.blame(pc as u32);
-            let end = ledger.time(pipeline, |pipeline, time| pipeline.run(operation, own, time));
+            ledger.time(pipeline, |pipeline, time| pipeline.run(costs, operation, own, time));
             ledger.add_instruction_events(operation.events);
             if let Some(first) = own.first().filter(|first| first.purpose != Purpose::Prefetch) {
                 count_kind_of_access(ledger, operation, first.address);
@@ -161,7 +164,7 @@ impl<'a> CoreModel<'a> {
                 if !is_predicted {
                     ledger.add_instruction_event(InstructionEvent::Mispredicted);
                 }
-                pipeline.after_branch(end, is_taken, is_predicted);
+                pipeline.after_branch(pc, is_taken, is_predicted);
             }
             pc = pc.wrapping_add(4);
         }
@@ -181,8 +184,8 @@ impl<'a> CoreModel<'a> {
         if !std::mem::replace(&mut self.is_in_step, true) {
             self.pipeline_model = None;
         }
-        let pipeline = &mut self.pipeline_model().pipeline;
-        *pipeline = Pipeline::new(profile);
+        let PipelineModel { costs, pipeline, .. } = self.pipeline_model();
+        *pipeline = Pipeline::new(profile, costs);
         pipeline.memory.in_step = Some((transfers, number));
         self.models_pipeline = true;
         self.is_watched = true;
@@ -210,12 +213,12 @@ impl<'a> CoreModel<'a> {
         self.pipeline_model().pipeline.memory.first_transfer = None;
     }
 
-    /// Accounts for all time so far, after one more instruction if `work` is given.
-    pub(super) fn drain(&mut self, work: Option<Work>) {
+    /// Accounts for all time so far, after one more instruction if its `form` is given.
+    pub(super) fn drain(&mut self, form: Option<Form>) {
         if let Some(pipeline_model) = self.pipeline_model.as_mut().filter(|_| self.models_pipeline) {
             self.ledger.time(&mut pipeline_model.pipeline, |pipeline, time| {
-                if let Some(work) = work {
-                    pipeline.run(&Operation { work, ..Operation::NOTHING }, &[], time);
+                if let Some(form) = form {
+                    pipeline.run(&pipeline_model.costs, &Operation { form, ..Operation::NOTHING }, &[], time);
                 }
                 pipeline.drain(time);
             });

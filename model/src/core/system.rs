@@ -2,7 +2,7 @@
 
 use super::{CoreModel, raw_counts::Item, tlb::Invalidation};
 use crate::{
-    isa::{InstructionEvent, InstructionEvents, Work},
+    isa::{Form, InstructionEvent, InstructionEvents},
     memory::{LINE, Maintenance, line_of},
     profile::InstructionSet,
 };
@@ -105,7 +105,7 @@ impl CoreModel<'_> {
     /// Retires an instruction that has no other effect on the model, and counts everything at `el`.
     pub fn retire_one(&mut self, el: El) {
         self.ledger.add(Item::INSTRUCTION);
-        self.drain(Some(Work::Nothing));
+        self.drain(Some(Form::Hint));
         self.count_at(el);
     }
 

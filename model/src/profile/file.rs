@@ -1,7 +1,8 @@
 //! Reads a core file. Only the host does: the plugin is given the finished figures.
 
-use super::Profile;
+use super::{FormTable, Profile, classes};
 use baremeter_protocol::{bad, input::BadInput, wire::CRC32};
+use std::sync::OnceLock;
 use toml::de::{DeTable, DeValue};
 
 macro_rules! built_in {
@@ -46,7 +47,9 @@ fn flatten(table: &DeTable, prefix: &str, line: &dyn Fn(usize) -> usize) -> Resu
     for (name, value) in table {
         let key = format!("{prefix}{}", name.get_ref().to_lowercase());
         let line_number = line(name.span().start);
-        let is_table = Profile::KEYS.iter().any(|known| known.starts_with(&format!("{key}.")));
+        let is_within = |known: &&str| known.strip_prefix(&key).is_some_and(|rest| rest.starts_with('.'));
+        let is_table =
+            matches!(&*key, "sets" | "forms") || Profile::KEYS.iter().chain(&classes::KEYS).any(is_within);
         let text = match value.get_ref() {
             DeValue::Table(inner) if is_table || !inner.is_empty() => {
                 figures.extend(flatten(inner, &format!("{key}."), line)?);
@@ -64,42 +67,103 @@ fn flatten(table: &DeTable, prefix: &str, line: &dyn Fn(usize) -> usize) -> Resu
     Ok(figures)
 }
 
-/// `first` is what a file with no `base` starts from.
-fn read(text: &str, first: impl FnOnce() -> Profile) -> Result<(Profile, Vec<Figure>), Mistake> {
-    let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+fn figures_in(text: &str) -> Result<Vec<Figure>, Mistake> {
+    let ends: Vec<usize> = text.match_indices('\n').map(|found| found.0).collect();
+    let line = |offset: usize| 1 + ends.partition_point(|&end| end < offset);
     let table = DeTable::parse(text)
         .map_err(|error| (line(error.span().map_or(0, |span| span.start)), bad!("{}", error.message())))?;
-    let figures = flatten(table.get_ref(), "", &line)?;
-    let mut profile = match figures.iter().find(|figure| figure.key == "base") {
-        Some(base) => Profile::named(&base.text).map_err(|why| (base.line, why))?,
-        None => first(),
+    flatten(table.get_ref(), "", &line)
+}
+
+fn find<'f>(figures: &'f [Figure], key: &str) -> Option<&'f Figure> {
+    figures.iter().find(|figure| figure.key == key)
+}
+
+/// The figures that a built-in core's own file gives. Each file is parsed once, however many build on it.
+fn built_in(name: &str) -> Result<&'static [Figure], BadInput> {
+    static PARSED: [OnceLock<Vec<Figure>>; BUILT_IN.len()] = [const { OnceLock::new() }; BUILT_IN.len()];
+    let index = built_in_names().position(|known| known.eq_ignore_ascii_case(name));
+    let index = index.ok_or_else(|| BadInput::unknown("modelled core", name, built_in_names()))?;
+    Ok(PARSED[index].get_or_init(|| figures_in(BUILT_IN[index].1).expect("the built-in cores are valid")))
+}
+
+/// A file's table of forms: the one that it borrows, or else its base's, with its own figures on top.
+fn table_of(figures: &[Figure]) -> Result<FormTable, Mistake> {
+    let mut table = match find(figures, "borrows").or(find(figures, "base")) {
+        Some(lender) if lender.key == "borrows" && lender.text == "nothing" => FormTable::default(),
+        Some(lender) => table_of(built_in(&lender.text).map_err(|why| (lender.line, why))?)?,
+        None => table_of(built_in(BUILT_IN[0].0).expect("it is in the list"))?,
     };
-    for Figure { key, text, line } in &figures {
+    for figure in classes::KEYS.iter().filter_map(|key| find(figures, key)) {
+        classes::set(&mut table, &figure.key, &figure.text).map_err(|why| (figure.line, why))?;
+    }
+    for figure in figures.iter().filter(|figure| FormTable::has_key(&figure.key)) {
+        table.set(&figure.key, &figure.text).map_err(|why| (figure.line, why))?;
+    }
+    Ok(table)
+}
+
+/// All of a file's core but its table of forms.
+fn without_table(figures: &[Figure]) -> Result<Profile, Mistake> {
+    let usual = built_in(BUILT_IN[0].0).expect("it is in the list");
+    let mut profile = match find(figures, "base") {
+        Some(base) => without_table(built_in(&base.text).map_err(|why| (base.line, why))?)?,
+        None if std::ptr::eq(figures, usual) => Profile::default(),
+        None => without_table(usual)?,
+    };
+    for Figure { key, text, line } in figures {
         match (&**key, &**text) {
-            ("base", _) | ("line", "64") => Ok(()),
+            ("base" | "borrows", _) | ("line", "64") => Ok(()),
             ("line", _) => Err(bad!("line: a modelled cache has 64-byte lines, not {text}")),
-            _ => profile.set(key, text),
+            _ if FormTable::has_key(key) || classes::KEYS.contains(&&**key) => Ok(()),
+            _ if Profile::KEYS.contains(&&**key) => profile.set(key, text),
+            _ => Err(BadInput::unknown("key", key, Profile::KEYS.iter().chain(&classes::KEYS).copied())),
         }
         .map_err(|why| (*line, why))?;
     }
+    Ok(profile)
+}
+
+fn read(figures: &[Figure]) -> Result<Profile, Mistake> {
+    let mut profile = without_table(figures)?;
+    profile.table = table_of(figures)?;
     let last_line = |keys: &[String]| {
         figures.iter().filter(|figure| keys.contains(&figure.key)).map(|figure| figure.line).max()
     };
     profile.check().map_err(|(keys, why)| (last_line(&keys).unwrap_or(1), why))?;
-    Ok((profile, figures))
+    Ok(profile)
+}
+
+/// Of the file's own figures, so that a release which adds a key leaves it as it is.
+fn checksum(base: &str, profile: &Profile, figures: &[Figure]) -> u32 {
+    let mut text = base.to_owned();
+    for (key, value) in profile.figures() {
+        if key != "name" && find(figures, key).is_some() {
+            text += &format!(" {key}={value}");
+        }
+    }
+    for Figure { key, text: value, .. } in classes::KEYS.iter().filter_map(|key| find(figures, key)) {
+        let value = classes::set(&mut profile.table.clone(), key, value).expect("the file has been read");
+        text += &format!(" {key}={value}");
+    }
+    let mut rest: Vec<&Figure> =
+        figures.iter().filter(|figure| figure.key == "borrows" || FormTable::has_key(&figure.key)).collect();
+    rest.sort_by_key(|figure| &figure.key);
+    for Figure { key, text: value, .. } in rest {
+        text += &format!(" {key}={value}");
+    }
+    CRC32.checksum(text.as_bytes())
 }
 
 impl Profile {
     /// The core that is modelled unless the user says.
     pub fn usual() -> Self {
-        read(BUILT_IN[0].1, Self::default).expect("the built-in cores are valid").0
+        Self::named(BUILT_IN[0].0).expect("it is in the list")
     }
 
     /// A built-in core.
     pub fn named(name: &str) -> Result<Self, BadInput> {
-        let found = BUILT_IN.iter().find(|core| core.0.eq_ignore_ascii_case(name));
-        let (_, text) = found.ok_or_else(|| BadInput::unknown("modelled core", name, built_in_names()))?;
-        Ok(read(text, Self::usual).expect("the built-in cores are valid").0)
+        Ok(read(built_in(name)?).expect("the built-in cores are valid"))
     }
 
     /// The user's core. `file` is for messages.
@@ -109,11 +173,12 @@ impl Profile {
 
     /// The same, with a mistake's line apart.
     pub fn from_text(text: &str) -> Result<Self, Mistake> {
-        let (mut profile, figures) = read(text, Self::usual)?;
+        let figures = figures_in(text)?;
+        let mut profile = read(&figures)?;
         if figures.is_empty() {
             return Err((1, bad!("the file gives no key")));
         }
-        let given = |key: &str| figures.iter().find(|figure| figure.key == key);
+        let given = |key: &str| find(&figures, key);
         if let Some(figure) = figures.iter().find(|figure| figure.key.starts_with("l3."))
             && profile.l3().is_none()
             && given("l3.size").is_none()
@@ -121,11 +186,7 @@ impl Profile {
             return Err((figure.line, bad!("{} has no L3, so l3 needs a size", profile.name)));
         }
         let base = given("base").map_or(BUILT_IN[0].0.into(), |base| base.text.to_lowercase());
-        // Of the file's own figures, so that a release which adds a key leaves it as it is.
-        let own =
-            profile.figures().into_iter().filter(|figure| figure.0 != "name" && given(figure.0).is_some());
-        let own: String = own.map(|(key, text)| format!(" {key}={text}")).collect();
-        profile.checksum = Some(CRC32.checksum(format!("{base}{own}").as_bytes()));
+        profile.checksum = Some(checksum(&base, &profile, &figures));
         if given("name").is_none() {
             profile.name = format!("custom-{base}");
         }
@@ -136,19 +197,64 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Level, Replacement};
+    use crate::{
+        isa::Form,
+        profile::{Level, Replacement},
+    };
+    use proptest::prelude::*;
 
     #[test]
     fn the_first_core_gives_every_key_and_each_figure_of_each_core_has_its_source() {
-        let (_, figures) = read(BUILT_IN[0].1, Profile::default).unwrap();
+        let figures = built_in(BUILT_IN[0].0).unwrap();
         assert!(Profile::KEYS.iter().all(|key| figures.iter().any(|figure| figure.key == *key)));
         for (name, text) in BUILT_IN {
             let profile = Profile::named(name).unwrap();
             assert_eq!([profile.name.clone(), profile.midr().to_string()], [*name, *name]);
             let is_figure = |line: &&str| {
-                line.contains(" = ") && !["name", "base", "#"].iter().any(|start| line.starts_with(start))
+                line.contains(" = ")
+                    && !["name", "base", "borrows = \"nothing", "#"]
+                        .iter()
+                        .any(|start| line.starts_with(start))
             };
             assert_eq!(text.lines().filter(is_figure).find(|line| !line.contains(" # ")), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_core_that_borrows_nothing_has_a_row_for_every_form() {
+        for name in built_in_names() {
+            let figures = built_in(name).unwrap();
+            if find(figures, "borrows").is_some_and(|lender| lender.text == "nothing") {
+                for form in Form::ALL {
+                    assert!(
+                        find(figures, &format!("forms.{}.latency", form.name())).is_some(),
+                        "{name}: {form:?}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn borrowed_rows_run_on_the_borrowers_own_pipes() {
+        let own = Profile::from_file("a", "borrows = 'neoverse-n1'\nsets.mul = ['a', 'b']").unwrap();
+        // On N1, a 64-bit MUL holds the one multiplier for three cycles.
+        assert_eq!((own.table.row(Form::Multiply64).latency, own.table.interval(Form::Multiply64)), (4, 1.5));
+        assert_eq!(own.timing, Profile::usual().timing);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn any_row_is_taken_or_refused_with_its_line(
+            key in "(sets\\.(alu|x|)|forms(\\.(integer|aes|x))?(\\.(latency|pipes|late|slots|first|x))?)",
+            value in "([0-9]{1,3}|true|\\[\\]|\\{\\}|'((alu|vec|x|)(\\*[0-9]{0,3})? ?){0,6}')",
+        ) {
+            match Profile::from_text(&format!("\n{key} = {value}")) {
+                Ok(profile) => prop_assert!(Form::ALL.iter().all(|&form| profile.table.interval(form).is_finite())),
+                Err((line, why)) => prop_assert!(line == 2 || why.0.contains("no key"), "{why}"),
+            }
         }
     }
 
@@ -177,6 +283,16 @@ mod tests {
             ("\nbase = 'cortex-a54'", "a:2: no modelled core named cortex-a54"),
             ("line = 128", "a:1: line: a modelled cache has 64-byte lines"),
             ("\n[extra]", "a:2: no key named extra"),
+            ("forms.multiply46.latency = 3", "a:1: no form named multiply46; did you mean multiply64?"),
+            ("forms.aes = 3", "a:1: forms.aes is a table"),
+            ("forms.aes.latncy = 3", "a:1: forms.aes.latncy: no field named latncy; did you mean latency?"),
+            ("\nforms.aes.pipes = 'vex'", "a:2: forms.aes.pipes: no set named vex"),
+            ("forms.aes.pipes = 'vec*0'", "a:1: forms.aes.pipes: expected a whole number from 1 to 500"),
+            ("sets.alu = []", "a:1: sets.alu: expected the names of its pipes"),
+            ("borrows = 'cortex-a54'", "a:1: no modelled core named cortex-a54"),
+            ("timing.fuses = ['aes', 'all']", "a:1: timing.fuses: expected one of aes, branch, constant"),
+            ("cycles.fuzed = 3", "a:1: no key named cycles.fuzed; did you mean cycles.fused?"),
+            ("pipes.load = 17", "a:1: pipes.load: expected a whole number from 1 to 16"),
             ("\nname = ", "a:2: "),
             ("", "a:1: the file gives no key"),
         ] {

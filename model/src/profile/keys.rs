@@ -3,9 +3,10 @@
 //! A core file goes through [`Profile::set`] and [`Profile::check`], so the model never sees a figure
 //! that these have not passed.
 
-use super::{Cost, Profile};
+use super::{Profile, table::words};
 use crate::{
     core::{MAX_HISTORY, MAX_L1_TLB, MAX_TABLES},
+    isa::Fusion,
     memory::{LINE, MAX_STREAMS, MAX_WAYS},
 };
 use baremeter_protocol::{
@@ -20,7 +21,7 @@ const MAX_CACHE: u64 = 16 << 20;
 const MAX_NAME: usize = 32;
 
 /// How one kind of figure is read from text, and written again.
-trait Kind<T> {
+pub(super) trait Kind<T> {
     fn read(self, text: &str) -> Result<T, BadInput>;
     fn show(self, value: &T) -> String;
 }
@@ -64,17 +65,15 @@ impl<T: ToString> Kind<T> for Read<T> {
     }
 }
 
-/// `LATENCY`, or `LATENCY:INTERVAL`, which is how a file's `[20, 20]` comes here.
-struct Cycles;
+struct Fusions;
 
-impl Kind<Cost> for Cycles {
-    fn read(self, text: &str) -> Result<Cost, BadInput> {
-        let (latency, interval) = text.split_once(':').unwrap_or((text, "1"));
-        Ok(Cost { latency: (1..=500).read(latency)?, interval: (1..=500).read(interval)? })
+impl Kind<Vec<Fusion>> for Fusions {
+    fn read(self, text: &str) -> Result<Vec<Fusion>, BadInput> {
+        words(text).map(|word| Word.read(word)).collect()
     }
 
-    fn show(self, cost: &Cost) -> String {
-        format!("{}:{}", cost.latency, cost.interval)
+    fn show(self, fusions: &Vec<Fusion>) -> String {
+        fusions.iter().map(Fusion::to_string).collect::<Vec<_>>().join(":")
     }
 }
 
@@ -88,11 +87,16 @@ fn name(text: &str) -> Result<String, BadInput> {
     }
 }
 
-fn truth(text: &str) -> Result<bool, BadInput> {
+pub(super) fn truth(text: &str) -> Result<bool, BadInput> {
     text.to_lowercase().parse().map_err(|_| bad!("expected one of true, false, not {text}"))
 }
 
-const PIPES: RangeInclusive<u64> = 1..=16;
+fn span(text: &str) -> Result<u64, BadInput> {
+    let bytes = number(text).ok().filter(|bytes| [8, 16, 32, 64].contains(bytes));
+    bytes.ok_or_else(|| bad!("expected one of 8, 16, 32, 64, not {text}"))
+}
+
+const WIDTH: RangeInclusive<u64> = 1..=16;
 const WAYS: RangeInclusive<u64> = 1..=MAX_WAYS as u64;
 const CYCLES: RangeInclusive<u64> = 1..=10_000;
 const L1_TLB: RangeInclusive<u64> = 1..=MAX_L1_TLB as u64;
@@ -162,33 +166,21 @@ keys! {
     "predictor.entries" predictor.entries: 1..=1 << 16,
     "predictor.returns" predictor.returns: 1..=256,
     "timing.order" timing.order: Word,
-    "timing.width" timing.width: PIPES,
+    "timing.width" timing.width: WIDTH,
     "timing.window" timing.reorder_buffer: 1..=1024,
     "timing.mispredict" timing.mispredict: 1..=100,
     "timing.misses" timing.misses: 1..=256,
     "timing.requests" timing.requests: 1..=256,
-    "pipes.integer" pipes.integer: PIPES,
-    "pipes.multiply" pipes.multiply: PIPES,
-    "pipes.vector" pipes.vector: PIPES,
-    "pipes.load" pipes.load: PIPES,
-    "pipes.store" pipes.store: PIPES,
-    "pipes.branch" pipes.branch: PIPES,
-    "cycles.integer" costs.integer: Cycles,
-    "cycles.shifted" costs.shifted: Cycles,
-    "cycles.multiply32" costs.multiply32: Cycles,
-    "cycles.multiply64" costs.multiply64: Cycles,
-    "cycles.divide32" costs.divide32: Cycles,
-    "cycles.divide64" costs.divide64: Cycles,
-    "cycles.float_add" costs.float_add: Cycles,
-    "cycles.float_multiply" costs.float_multiply: Cycles,
-    "cycles.fused" costs.fused: Cycles,
-    "cycles.float_divide32" costs.float_divide32: Cycles,
-    "cycles.float_divide64" costs.float_divide64: Cycles,
-    "cycles.vector" costs.vector: Cycles,
-    "cycles.vector_multiply" costs.vector_multiply: Cycles,
-    "cycles.crypto" costs.crypto: Cycles,
-    "cycles.transfer" costs.transfer: Cycles,
-    "cycles.vector_load" costs.vector_load: 0..=100,
+    "timing.queue" timing.issue_queue: 1..=1024,
+    "timing.fuses" timing.fusions: Fusions,
+    "timing.forward" timing.forward: 1..=100,
+    "timing.forward_part" timing.forward_part: 1..=100,
+    "timing.span" timing.span: Read(span),
+    "timing.unaligned" timing.unaligned: 0..=100,
+    "fetch.width" fetch.width: 1..=64,
+    "fetch.targets" fetch.targets: 1..=1 << 14,
+    "fetch.near" fetch.near: 1..=100,
+    "fetch.far" fetch.far: 1..=100,
 }
 
 fn check_shape(cache: Cache) -> Result<Cache, BadInput> {
@@ -252,7 +244,7 @@ impl Profile {
             let why = bad!("l2_tlb: {entries} entries in {ways} ways are not a power of two of sets");
             return Err((keys(&["l2_tlb"], &["entries", "ways"]), why));
         }
-        Ok(())
+        self.table.check()
     }
 }
 

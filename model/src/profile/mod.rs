@@ -1,9 +1,13 @@
 //! The figures of a modelled core. They come from a TOML file; `model/cores` has the built-in ones.
 
 #[cfg(feature = "files")]
+mod classes;
+#[cfg(feature = "files")]
 mod file;
 mod keys;
+mod table;
 
+use crate::isa::Fusion;
 use baremeter_pmu::{cpu::Midr, driver::Version};
 use baremeter_protocol::geometry::Cache;
 #[cfg(feature = "files")]
@@ -11,6 +15,7 @@ pub use file::built_in_names;
 pub use keys::cache_shape;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
+pub use table::{FormTable, MAX_OPERATIONS, PipeUse, Row};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
@@ -156,58 +161,38 @@ pub enum Order {
     Out,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timing {
     pub order: Order,
     /// Instructions that enter in one cycle.
     pub width: u64,
     /// Instructions that may be in the core at once.
     pub reorder_buffer: u64,
+    /// Instructions that may wait for each pipe, on an out-of-order core.
+    pub issue_queue: u64,
+    pub fusions: Vec<Fusion>,
     /// The cycles that a wrong prediction costs.
     pub mispredict: u64,
     /// How many may be under way at once: misses of L1D, and requests beyond L2.
     pub misses: u64,
     pub requests: u64,
-}
-
-/// How many instructions of each kind can start in one cycle.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PipeCounts {
-    pub integer: u64,
-    pub multiply: u64,
-    pub vector: u64,
-    pub load: u64,
-    pub store: u64,
-    pub branch: u64,
+    /// Cycles from a store's data to the value of a load that it has all the bytes for, or only some.
+    pub forward: u64,
+    pub forward_part: u64,
+    /// An unaligned load that crosses a multiple of so many bytes takes its pipe twice, and `unaligned` more cycles.
+    pub span: u64,
+    pub unaligned: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cost {
-    pub latency: u64,
-    /// Above 1, only one can start in so many cycles.
-    pub interval: u64,
-}
-
-/// By class of work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Costs {
-    pub integer: Cost,
-    pub shifted: Cost,
-    pub multiply32: Cost,
-    pub multiply64: Cost,
-    pub divide32: Cost,
-    pub divide64: Cost,
-    pub float_add: Cost,
-    pub float_multiply: Cost,
-    pub fused: Cost,
-    pub float_divide32: Cost,
-    pub float_divide64: Cost,
-    pub vector: Cost,
-    pub vector_multiply: Cost,
-    pub crypto: Cost,
-    pub transfer: Cost,
-    /// The cycles that a load takes longer into a vector register.
-    pub vector_load: u64,
+pub struct FetchDesign {
+    /// Instructions that it fetches in one cycle.
+    pub width: u64,
+    /// How many taken branches it has the targets of at hand.
+    pub targets: u64,
+    /// Cycles from the fetch of a taken branch to that of its target: if that is at hand, and if not.
+    pub near: u64,
+    pub far: u64,
 }
 
 /// The default is no core at all, which only a file can fill in.
@@ -236,8 +221,8 @@ pub struct Profile {
     pub prefetcher: PrefetcherDesign,
     pub predictor: PredictorSize,
     pub timing: Timing,
-    pub pipes: PipeCounts,
-    pub costs: Costs,
+    pub fetch: FetchDesign,
+    pub table: FormTable,
 }
 
 impl Profile {

@@ -121,7 +121,7 @@ impl Segment {
 
     #[inline(always)]
     pub(super) fn operations(&self) -> &[Operation] {
-        self.operations.get_or_init(|| self.ops.iter().map(|&op| Operation::decode(op)).collect())
+        self.operations.get_or_init(|| Operation::decode_all(&self.ops))
     }
 
     /// Segments are numbered from 0, in the order in which they are first asked.

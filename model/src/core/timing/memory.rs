@@ -41,6 +41,21 @@ pub fn latency_of(served: Served, core: &Profile) -> u64 {
     }
 }
 
+/// Whether an instruction's access is unaligned in a way that takes a second turn of its pipe.
+#[inline(always)]
+pub fn is_split(accesses: &[Accessed], core: &Profile) -> bool {
+    const WIDEST: u64 = 16;
+    let Accessed { address, purpose, .. } = accesses[0];
+    if address.is_multiple_of(WIDEST) {
+        return false;
+    }
+    let span = if purpose == Purpose::Load { core.timing.span } else { LINE };
+    let size: u64 =
+        accesses.iter().filter(|access| access.purpose == purpose).map(|access| access.size).sum();
+    let piece = size.next_power_of_two().min(span).min(WIDEST);
+    address & (piece - 1) != 0 && (address & (span - 1)) + size > span
+}
+
 /// Room for so many requests at once: when each of the last ones ends, as a ring.
 struct Queue {
     ends: Vec<u64>,
@@ -152,8 +167,8 @@ impl<'a> MemoryWaits<'a> {
     fn hit(&self, load: &Accessed, start: u64) -> u64 {
         let from = |(word, bytes): (u64, u8)| match self.stored[Self::place(word)] {
             store if store.word != word || store.bytes & bytes == 0 => self.arrival(load.line),
-            store if store.bytes & bytes == bytes => store.ready + self.core.l1d.latency,
-            store => self.arrival(load.line).max(store.ready + self.core.l1d.latency),
+            store if store.bytes & bytes == bytes => store.ready + self.core.timing.forward,
+            store => self.arrival(load.line).max(store.ready + self.core.timing.forward_part),
         };
         words(load).map(from).fold(start + self.core.l1d.latency, u64::max)
     }

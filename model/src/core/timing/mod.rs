@@ -2,66 +2,81 @@
 //! and finished. It only reads what the caches did, so no other count depends on whether it runs.
 //! Cores that run together take turns by its clock, so for them it always runs.
 //!
-//! An instruction enters when the front end has it, a slot of that cycle is free, and the reorder buffer
-//! has room. It starts when its operands and a pipe are ready. The clock is the cycle in which the last one
-//! entered, and every slot that went unused is put down to the front end or to the back end.
+//! An instruction enters when the front end has it, a slot of that cycle is free, and the reorder buffer and its
+//! issue queue have room. It starts when its operands and its pipes are ready. The clock is the cycle in which the
+//! last one entered, and every slot that went unused is put down to the front end or to the back end.
 
+mod costs;
+mod front_end;
 mod memory;
 mod pipes;
+mod registers;
 mod time;
 mod transfers;
 
 use crate::{
-    isa::{Operation, Register, Work},
+    core::Purpose,
+    isa::{Form, InstructionEvent, Operation, Register},
     profile::{Order, Profile},
 };
-use memory::MemoryWaits;
+use costs::Cost;
+pub use costs::Costs;
+use front_end::FrontEnd;
 pub use memory::{Accessed, latency_of};
-use pipes::Pipes;
+use memory::{MemoryWaits, is_split};
+use pipes::{Booking, Pipes};
+use registers::{Producer, Scoreboard};
+use std::{cmp::Reverse, collections::BinaryHeap};
 pub use time::{Side, Time};
 pub use transfers::Transfers;
 
 /// Arm's top-down formulas take it that a mispredict stalls the back end for this many cycles.
 const RECOVERY: u64 = 3;
 
+/// When an instruction has its sources, and when its late ones.
+struct Operands {
+    ready: u64,
+    late: u64,
+}
+
 pub struct Pipeline<'a> {
     core: &'a Profile,
     pub cycle: u64,
     /// The slots of this cycle that have been used.
     slots: u64,
-    /// When the front end has the next instruction, and until when the back end takes none.
-    fetched: u64,
+    front_end: FrontEnd,
+    /// Until when the back end takes no instruction.
     blocked: u64,
-    /// When each register has its value.
-    ready: [u64; 256],
+    registers: Scoreboard,
     /// When each of the last instructions retired, as a ring. The next waits for the `oldest`.
     reorder_buffer: Vec<u64>,
     oldest: usize,
-    /// When all so far have finished.
+    /// For each issue queue, when each of its entries is free. An in-order core has none.
+    issue_queues: Vec<BinaryHeap<Reverse<u64>>>,
+    /// When the last instruction finished, and when all so far have.
+    last_end: u64,
     pub finished: u64,
     pipes: Pipes,
     pub memory: MemoryWaits<'a>,
 }
 
-/// The places of a list that hold a register.
-#[inline(always)]
-fn named(registers: &[Register]) -> impl Iterator<Item = &Register> {
-    registers.iter().take_while(|&&register| register != Register::NONE)
-}
-
 impl<'a> Pipeline<'a> {
-    pub fn new(core: &'a Profile) -> Self {
+    pub fn new(core: &'a Profile, costs: &Costs) -> Self {
+        let queues = if core.timing.order == Order::Out { &costs.queues[..] } else { &[] };
+        let entries = |pipes: u32| vec![Reverse(0); pipes as usize * core.timing.issue_queue as usize];
         Self {
             core,
             cycle: 0,
             slots: 0,
-            fetched: 0,
+            front_end: FrontEnd::new(core.fetch),
             blocked: 0,
-            ready: [0; 256],
+            registers: Scoreboard::new(),
             reorder_buffer: vec![0; core.timing.reorder_buffer as usize],
             oldest: 0,
+            issue_queues: queues.iter().map(|pipes| entries(pipes.count_ones()).into()).collect(),
+            last_end: 0,
             finished: 0,
-            pipes: Pipes::new(core),
+            pipes: Pipes::new(&costs.sets),
             memory: MemoryWaits::new(core),
         }
     }
@@ -82,72 +97,159 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    /// Moves on to the next cycle, if this one is full.
     #[inline(always)]
-    fn latest(&self, registers: &[Register]) -> u64 {
-        named(registers).fold(0, |latest, register| latest.max(self.ready[usize::from(register.0)]))
-    }
-
-    /// Takes the next instruction, with the accesses that it made. Returns when it finishes.
-    #[inline(always)]
-    pub fn run(&mut self, operation: &Operation, accesses: &[Accessed], time: &mut Time) -> u64 {
+    fn find_slot(&mut self, time: &mut Time) {
         if self.slots == self.core.timing.width {
             self.cycle += 1;
             self.slots = 0;
             time.cycles += 1;
         }
-        self.stall(self.reorder_buffer[self.oldest].max(self.blocked), Side::Back, time);
-        self.stall(self.fetched, Side::Front, time);
-        let (start, cost) = self.pipes.book(operation.work, self.cycle, self.latest(&operation.sources));
+    }
+
+    /// Takes the slots of an instruction after its first. No other instruction enters in them, so they are stalled.
+    #[inline(never)]
+    fn take_more_slots(&mut self, count: u32, time: &mut Time) {
+        for _ in 0..count {
+            self.find_slot(time);
+            self.slots += 1;
+            time.stalled_slots[Side::Back as usize] += 1;
+        }
+    }
+
+    /// Waits until the next instruction can enter, if it needs an entry of this issue queue.
+    #[inline(always)]
+    fn enter(&mut self, queue: Option<u16>, time: &mut Time) {
+        self.find_slot(time);
+        let entry = queue.and_then(|queue| self.issue_queues.get(usize::from(queue))?.peek());
+        let has_room = self.reorder_buffer[self.oldest].max(entry.map_or(0, |free| free.0));
+        self.stall(has_room.max(self.blocked), Side::Back, time);
+        let fetched = self.front_end.next();
+        self.stall(fetched, Side::Front, time);
+    }
+
+    /// Finds an instruction its pipes, once its operands are `ready`.
+    #[inline(always)]
+    fn issue(&mut self, cost: &Cost, mut ready: u64, time: &mut Time) -> Booking {
         if self.core.timing.order == Order::In {
-            self.stall(start, Side::Back, time);
+            ready = ready.max(self.cycle + u64::from(cost.is_first && self.slots > 0));
+            // Its operations start together, and nothing passes it until then.
+            for demand in cost.demands() {
+                ready = self.pipes.first_free(demand.set, ready);
+            }
+            self.stall(ready, Side::Back, time);
         }
+        let booking = self.pipes.book(cost.demands(), ready);
+        if booking.start > self.cycle
+            && let Some(queue) = cost.queue.and_then(|queue| self.issue_queues.get_mut(usize::from(queue)))
+            && let Some(mut entry) = queue.peek_mut()
+        {
+            *entry = Reverse(booking.start);
+        }
+        booking
+    }
+
+    /// When an instruction that has its pipes at `start` is done with memory.
+    #[inline(always)]
+    fn access(&mut self, cost: &Cost, accesses: &[Accessed], mut start: u64, operands: &Operands) -> u64 {
+        let is_store = accesses[0].purpose == Purpose::Store;
+        if let Some(first) = cost.demands().first().filter(|_| is_split(accesses, self.core)) {
+            self.pipes.take(first.set, start);
+            start += if is_store { 0 } else { self.core.timing.unaligned };
+        }
+        if !is_store {
+            return self.memory.wait_for(accesses, start, start) + u64::from(cost.latency);
+        }
+        // A store that can pass others asks for its line without waiting for its data.
+        if self.core.timing.order == Order::Out && operands.late > operands.ready {
+            start = operands.ready;
+        }
+        self.memory.wait_for(accesses, start, operands.late + u64::from(cost.late))
+    }
+
+    /// Takes an instruction through its pipes, and returns when it finishes.
+    #[inline(always)]
+    fn execute(
+        &mut self,
+        costs: &Costs,
+        operation: &Operation,
+        accesses: &[Accessed],
+        time: &mut Time,
+    ) -> u64 {
+        let cost = costs.of(operation.form, operation.events.has(InstructionEvent::Sve));
+        self.enter(cost.queue, time);
+        let operands = Operands {
+            ready: self.registers.latest_if_early(&operation.sources, cost.early.into()).max(self.cycle),
+            late: self.registers.latest(&operation.late_sources),
+        };
+        let Booking { start, last } =
+            self.issue(cost, operands.ready.max(operands.late.saturating_sub(cost.lead.into())), time);
         self.slots += 1;
-        let late = self.latest(&operation.late_sources);
-        let mut end = (start + cost.latency).max(late + cost.after_late_source);
+        let mut end = (start + u64::from(cost.latency)).max(last + u64::from(cost.latency > 0));
         if !accesses.is_empty() {
-            let extra = if operation.work == Work::VectorLoad { self.core.costs.vector_load } else { 0 };
-            end = end.max(self.memory.wait_for(accesses, start, late) + extra);
-        }
-        if matches!(operation.work, Work::Barrier | Work::Restart) {
-            end = self.hold_back(operation.work, end);
+            end = end.max(self.access(cost, accesses, start, &operands));
         }
         if operation.updated_base != Register::NONE {
-            self.ready[usize::from(operation.updated_base.0)] = start + 1;
+            let update = costs.of(Form::Writeback, false);
+            let start = self.pipes.book(update.demands(), operands.ready.max(self.cycle)).start;
+            self.registers.write(
+                &[operation.updated_base],
+                start + u64::from(update.latency),
+                Producer::Writeback,
+            );
         }
-        for result in named(&operation.results) {
-            self.ready[usize::from(result.0)] = end;
+        if cost.slots > 1 {
+            self.take_more_slots(cost.slots - 1, time);
         }
-        self.finished = self.finished.max(end);
-        self.reorder_buffer[self.oldest] = self.finished;
-        self.oldest = if self.oldest + 1 == self.reorder_buffer.len() { 0 } else { self.oldest + 1 };
+        if matches!(operation.form, Form::Barrier | Form::Restart) {
+            end = self.hold_back(operation.form, end);
+        }
         end
     }
 
+    /// Takes the next instruction, with the accesses that it made.
+    #[inline(always)]
+    pub fn run(&mut self, costs: &Costs, operation: &Operation, accesses: &[Accessed], time: &mut Time) {
+        // The second of a fused pair takes a slot, and is done when the first is.
+        if operation.fusion.is_some_and(|fusion| self.core.timing.fusions.contains(&fusion)) {
+            self.enter(None, time);
+            self.slots += 1;
+            self.last_end = self.last_end.max(self.cycle + 1);
+        } else {
+            self.last_end = self.execute(costs, operation, accesses, time);
+        }
+        let producer = if accesses.is_empty() { Producer::Computation } else { Producer::Load };
+        self.registers.write(&operation.results, self.last_end, producer);
+        self.finished = self.finished.max(self.last_end);
+        self.reorder_buffer[self.oldest] = self.finished;
+        self.oldest = if self.oldest + 1 == self.reorder_buffer.len() { 0 } else { self.oldest + 1 };
+    }
+
     #[cold]
-    fn hold_back(&mut self, work: Work, end: u64) -> u64 {
+    fn hold_back(&mut self, form: Form, end: u64) -> u64 {
         self.blocked = end.max(self.finished);
-        match work {
-            Work::Barrier => self.blocked = self.blocked.max(self.memory.stores_done),
-            _ => self.fetched = self.blocked + self.core.timing.mispredict,
+        match form {
+            Form::Barrier => self.blocked = self.blocked.max(self.memory.stores_done),
+            _ => self.front_end.restart_at(self.blocked + self.core.timing.mispredict),
         }
         self.blocked
     }
 
-    /// The last instruction was a branch, which finished at `end`.
+    /// The last instruction was the branch at `pc`.
     #[inline(always)]
-    pub fn after_branch(&mut self, end: u64, is_taken: bool, is_predicted: bool) {
+    pub fn after_branch(&mut self, pc: u64, is_taken: bool, is_predicted: bool) {
+        if is_taken {
+            self.front_end.follow(pc, self.cycle);
+        }
         if !is_predicted {
-            self.blocked = end.max(self.cycle + 1 + RECOVERY);
-            self.fetched = end - 1 + self.core.timing.mispredict;
-        } else if is_taken {
-            // The front end follows one taken branch in a cycle, and runs ahead while the back end is busy.
-            self.fetched = self.cycle.max(self.fetched + 1);
+            self.blocked = self.last_end.max(self.cycle + 1 + RECOVERY);
+            self.front_end.restart_at(self.last_end.saturating_sub(1) + self.core.timing.mispredict);
         }
     }
 
     /// The next instructions take this much longer to arrive.
     pub fn delay_fetch(&mut self, cycles: u64) {
-        self.fetched = self.fetched.max(self.cycle) + cycles;
+        self.front_end.delay(self.cycle, cycles);
     }
 
     /// Lets everything finish, so that the time so far is all accounted for.

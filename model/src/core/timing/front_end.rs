@@ -1,0 +1,52 @@
+//! When the front end has each instruction. It fetches so many in a cycle, and a taken branch ends that cycle's.
+
+use crate::profile::FetchDesign;
+
+/// The front end goes on fetching while the back end is busy, by up to this many cycles. That is assumed.
+const RUNS_AHEAD: u64 = 4;
+
+pub struct FrontEnd {
+    design: FetchDesign,
+    /// The cycle of the current fetch, and the instructions that it has yet to give.
+    cycle: u64,
+    left: u64,
+    /// The taken branches whose targets are at hand, each in the place that its address gives it.
+    targets: Vec<u64>,
+}
+
+impl FrontEnd {
+    pub fn new(design: FetchDesign) -> Self {
+        let targets = vec![0; (design.targets as usize).next_power_of_two()];
+        Self { design, cycle: 0, left: design.width, targets }
+    }
+
+    /// When it has the next instruction.
+    #[inline(always)]
+    pub fn next(&mut self) -> u64 {
+        if self.left == 0 {
+            self.restart_at(self.cycle + 1);
+        }
+        self.left -= 1;
+        self.cycle
+    }
+
+    #[inline(always)]
+    pub fn restart_at(&mut self, cycle: u64) {
+        self.cycle = cycle;
+        self.left = self.design.width;
+    }
+
+    /// Follows the taken branch at `pc`, which has entered the core at `now`.
+    #[inline(always)]
+    pub fn follow(&mut self, pc: u64, now: u64) {
+        let place = (pc / 4) as usize & (self.targets.len() - 1);
+        let is_near = std::mem::replace(&mut self.targets[place], pc) == pc;
+        let cycles = if is_near { self.design.near } else { self.design.far };
+        self.restart_at(self.cycle.max(now.saturating_sub(RUNS_AHEAD)) + cycles);
+    }
+
+    /// The next instructions take this much longer to arrive.
+    pub fn delay(&mut self, now: u64, cycles: u64) {
+        self.restart_at(self.cycle.max(now) + cycles);
+    }
+}

@@ -1,0 +1,53 @@
+//! When each register has its value, and what kind of work gave it.
+
+use crate::isa::Register;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Producer {
+    Computation,
+    Load,
+    /// The update of an access's base register.
+    Writeback,
+}
+
+pub struct Scoreboard {
+    ready: [u64; 256],
+    producers: [Producer; 256],
+}
+
+/// The places of a list that hold a register.
+#[inline(always)]
+fn named(registers: &[Register]) -> impl Iterator<Item = usize> {
+    registers.iter().take_while(|&&register| register != Register::NONE).map(|register| register.0.into())
+}
+
+impl Scoreboard {
+    pub fn new() -> Self {
+        Self { ready: [0; 256], producers: [Producer::Computation; 256] }
+    }
+
+    #[inline(always)]
+    pub fn latest(&self, registers: &[Register]) -> u64 {
+        named(registers).fold(0, |latest, register| latest.max(self.ready[register]))
+    }
+
+    /// The same, for an instruction that needs what has been computed so many cycles `early`.
+    #[inline(always)]
+    pub fn latest_if_early(&self, registers: &[Register], early: u64) -> u64 {
+        if early == 0 {
+            return self.latest(registers);
+        }
+        let ready = |register: usize| {
+            self.ready[register] + if self.producers[register] == Producer::Computation { early } else { 0 }
+        };
+        named(registers).map(ready).max().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, registers: &[Register], ready: u64, producer: Producer) {
+        for register in named(registers) {
+            self.ready[register] = ready;
+            self.producers[register] = producer;
+        }
+    }
+}
