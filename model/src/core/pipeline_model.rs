@@ -99,7 +99,8 @@ impl<'a> CoreModel<'a> {
     pub(super) fn wait_for_upgrade(&mut self, events: CacheEvents) {
         let last = self.pipeline_model.as_mut().and_then(|pipeline_model| pipeline_model.accesses.last_mut());
         if let Some(last) = last {
-            last.is_upgrade |= events.has(CacheEvent::Upgrade);
+            last.events =
+                last.events + CacheEvents::when(events.has(CacheEvent::Upgrade), CacheEvent::Upgrade);
         }
     }
 
@@ -123,7 +124,7 @@ impl<'a> CoreModel<'a> {
             size,
             line,
             served,
-            is_upgrade: events.has(CacheEvent::Upgrade),
+            events,
             translation,
             prefetched,
         });

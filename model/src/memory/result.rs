@@ -67,7 +67,12 @@ impl CacheEvents {
 
     #[inline(always)]
     pub fn has(self, event: CacheEvent) -> bool {
-        self.0 >> (4 * event as u32) & 0xf != 0
+        self.count(event) != 0
+    }
+
+    #[inline(always)]
+    pub fn count(self, event: CacheEvent) -> u64 {
+        self.0 >> (4 * event as u32) & 0xf
     }
 
     /// The index of each event, once for each time that it happened.

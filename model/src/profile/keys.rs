@@ -97,6 +97,7 @@ fn span(text: &str) -> Result<u64, BadInput> {
 }
 
 const WIDTH: RangeInclusive<u64> = 1..=16;
+const INTERVAL: RangeInclusive<u64> = 0..=1000;
 const WAYS: RangeInclusive<u64> = 1..=MAX_WAYS as u64;
 const CYCLES: RangeInclusive<u64> = 1..=10_000;
 const L1_TLB: RangeInclusive<u64> = 1..=MAX_L1_TLB as u64;
@@ -147,6 +148,11 @@ keys! {
     "l3.replacement" l3.replacement: Word,
     "l3.latency" l3.latency: CYCLES,
     "memory.latency" memory_latency: CYCLES,
+    "l2.interval" bandwidth.l2: INTERVAL,
+    "l3.interval" bandwidth.l3: INTERVAL,
+    "memory.interval" bandwidth.read: INTERVAL,
+    "memory.write_interval" bandwidth.write: INTERVAL,
+    "memory.turn" bandwidth.turn: INTERVAL,
     "coherence.latency" coherence.latency: CYCLES,
     "coherence.hold" coherence.hold: CYCLES,
     "itlb.entries" itlb.entries: L1_TLB,

@@ -104,6 +104,17 @@ pub struct Tlb {
     pub latency: u64,
 }
 
+/// The cycles for which one line holds the link to each level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    pub l2: u64,
+    pub l3: u64,
+    /// These are of memory. A write that follows a read takes `turn` more.
+    pub read: u64,
+    pub write: u64,
+    pub turn: u64,
+}
+
 /// What it takes to pass a line between two cores, in cycles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Coherence {
@@ -212,6 +223,7 @@ pub struct Profile {
     pub has_shared_l2: bool,
     pub l3: Level,
     pub memory_latency: u64,
+    pub bandwidth: Bandwidth,
     pub coherence: Coherence,
     pub itlb: Tlb,
     pub dtlb: Tlb,

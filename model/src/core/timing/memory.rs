@@ -1,11 +1,12 @@
 //! How long accesses take. The caches have already said where each was served; this adds the waits:
-//! for a table walk, for room to miss in, for a line that is still on its way, and for an earlier store.
+//! for a table walk, for room to miss in, for the links between the levels, for a line that is still on its way,
+//! and for an earlier store.
 
-use super::Transfers;
+use super::{Transfers, channel::Channel, streams::Streams};
 use crate::{
     core::Purpose,
-    memory::{LINE, Line, Served},
-    profile::Profile,
+    memory::{CacheEvent, CacheEvents, LINE, Line, Served},
+    profile::{Fills, Profile},
 };
 use baremeter_kernels::layout::PAGE;
 
@@ -23,8 +24,8 @@ pub struct Accessed {
     pub size: u64,
     pub line: Line,
     pub served: Served,
-    /// Other cores had to drop their copies of the line.
-    pub is_upgrade: bool,
+    /// What it and its prefetches did to other lines, and to other cores.
+    pub events: CacheEvents,
     /// The cycles of its translation, if that missed the L1 TLB.
     pub translation: u64,
     /// The lines that it set the prefetcher fetching, and where they were found.
@@ -77,6 +78,12 @@ impl Queue {
     }
 }
 
+/// When a request for a line could leave the core, and when the line arrives.
+struct Request {
+    start: u64,
+    arrival: u64,
+}
+
 /// The last store to an aligned word.
 #[derive(Clone, Copy, Default)]
 struct Stored {
@@ -88,9 +95,16 @@ struct Stored {
 
 pub struct MemoryWaits<'a> {
     core: &'a Profile,
-    /// Misses of L1D, and requests beyond L2. The second is what limits the bandwidth.
+    /// Misses of L1D, and requests beyond L2.
     misses: Queue,
     requests: Queue,
+    /// The links to each level from the one above.
+    to_l2: Channel,
+    to_l3: Channel,
+    to_memory: Channel,
+    /// Memory has been read since it was last written.
+    has_read: bool,
+    streams: Streams,
     arrivals: Box<[(Line, u64); REMEMBERED]>,
     stored: Box<[Stored; REMEMBERED]>,
     /// The page that missed the L1 TLB last, and when its translation is there.
@@ -120,6 +134,11 @@ impl<'a> MemoryWaits<'a> {
             core,
             misses: Queue::new(core.timing.misses),
             requests: Queue::new(core.timing.requests),
+            to_l2: Channel::new(),
+            to_l3: Channel::new(),
+            to_memory: Channel::new(),
+            has_read: false,
+            streams: Streams::new(core.memory_latency),
             arrivals: Box::new([(0, 0); REMEMBERED]),
             stored: Box::new([Stored::default(); REMEMBERED]),
             translation: (0, 0),
@@ -140,15 +159,46 @@ impl<'a> MemoryWaits<'a> {
         if known == line { arrival } else { 0 }
     }
 
-    /// Asks for a line that is not in L1D. Returns when the request can leave, and when the line arrives.
-    fn request(&mut self, line: Line, served: Served, mut start: u64) -> (u64, u64) {
+    /// Asks for a line that is not in L1D. `is_ahead` says that a long stream would have asked before.
+    fn request(&mut self, line: Line, served: Served, start: u64, fills: Fills, is_ahead: bool) -> Request {
+        let Profile { bandwidth, l2, .. } = self.core;
+        let latency = latency_of(served, self.core);
+        let mut leaves =
+            if is_ahead { start.saturating_sub(latency.saturating_sub(l2.latency)) } else { start };
         if served != Served::L2 {
-            start = start.max(self.requests.has_room_at());
-            self.requests.hold_until(start + latency_of(served, self.core));
+            leaves = leaves.max(self.requests.has_room_at());
+            if served == Served::L3 {
+                leaves = self.to_l3.take(leaves, bandwidth.l3);
+            } else if served == Served::Memory {
+                leaves = self.to_memory.take(leaves, bandwidth.read);
+                self.has_read = true;
+            }
+            self.requests.hold_until(leaves + latency);
         }
-        let arrival = (start + latency_of(served, self.core)).max(self.arrival(line));
+        let mut arrival = (leaves + latency).max(self.arrival(line));
+        if fills == Fills::L1 {
+            arrival = arrival.max(self.to_l2.take(start, bandwidth.l2) + l2.latency);
+        }
         self.arrivals[Self::place(line.into())] = (line, arrival);
-        (start, arrival)
+        Request { start: start.max(leaves), arrival }
+    }
+
+    /// Sends out the lines that an access has pushed from a cache. Each link has a buffer that takes what it
+    /// can carry within its latency. Returns when the access can go on.
+    #[inline(never)]
+    fn write_back(&mut self, events: CacheEvents, start: u64) -> u64 {
+        let Profile { bandwidth, l2, l3, memory_latency, .. } = self.core;
+        let last_level = if l3.size > 0 { CacheEvent::L3WriteBack } else { CacheEvent::L2Victim };
+        let mut to_memory = events.count(last_level) * bandwidth.write;
+        if to_memory > 0 && std::mem::take(&mut self.has_read) {
+            to_memory += bandwidth.turn;
+        }
+        let to_l2 = events.count(CacheEvent::L2Write) * bandwidth.l2;
+        let to_l3 = events.count(CacheEvent::L3Write) * bandwidth.l3;
+        start
+            .max(self.to_l2.take(start.saturating_sub(l2.latency), to_l2))
+            .max(self.to_l3.take(start.saturating_sub(l3.latency), to_l3))
+            .max(self.to_memory.take(start.saturating_sub(*memory_latency), to_memory))
     }
 
     /// When the core has a line that others must give up, if it would have had it at `arrival` without them.
@@ -181,22 +231,33 @@ impl<'a> MemoryWaits<'a> {
         if self.translation.0 == access.address / PAGE {
             start = start.max(self.translation.1);
         }
-        let mut arrival;
-        (start, arrival) = match (access.served, access.purpose) {
-            (Served::L1, Purpose::Load) => (start, self.hit(access, start)),
-            // Streaming stores need no data, but each line of them takes its turn on the way out.
-            (Served::NotFetched, Purpose::Store) if access.address.is_multiple_of(LINE) => {
-                (self.request(0, Served::Memory, start).0, 0)
+        if access.events != CacheEvents::NONE {
+            start = self.write_back(access.events, start);
+        }
+        let prefetches = access.prefetched.iter().flatten().count() as u64;
+        // By the manuals that say, only the streams of loads go on across pages.
+        let is_ahead = access.purpose == Purpose::Load
+            && (prefetches > 0 || !matches!(access.served, Served::L1 | Served::NotFetched))
+            && self.streams.follow(access.address, prefetches, start);
+        let Request { start, mut arrival } = match (access.served, access.purpose) {
+            (Served::L1, Purpose::Load) => Request { start, arrival: self.hit(access, start) },
+            // A store does not wait for a line that is on its way, but for one that the prefetcher has no room for yet.
+            (Served::L1, Purpose::Store) => {
+                let has_left = self.arrival(access.line).saturating_sub(self.core.memory_latency);
+                Request { start: start.max(has_left), arrival: 0 }
             }
-            (Served::L1 | Served::NotFetched, _) => (start, 0),
-            (served, Purpose::Prefetch) => (self.request(access.line, served, start).0, 0),
+            (Served::L1 | Served::NotFetched, _) => Request { start, arrival: 0 },
+            (served, Purpose::Prefetch) => {
+                Request { arrival: 0, ..self.request(access.line, served, start, Fills::L1, false) }
+            }
             (served, _) => {
-                let times = self.request(access.line, served, start.max(self.misses.has_room_at()));
-                self.misses.hold_until(times.1);
-                times
+                let start = start.max(self.misses.has_room_at());
+                let request = self.request(access.line, served, start, Fills::L1, is_ahead);
+                self.misses.hold_until(request.arrival);
+                request
             }
         };
-        if access.is_upgrade || access.served == Served::OtherCore {
+        if access.events.has(CacheEvent::Upgrade) || access.served == Served::OtherCore {
             arrival = self.transfer(access.line, start, arrival);
         }
         if arrival > start + self.core.l2.latency
@@ -205,7 +266,9 @@ impl<'a> MemoryWaits<'a> {
             self.busy_until = self.busy_until.max(arrival);
         }
         for &(line, served) in access.prefetched.iter().flatten() {
-            self.request(line, served, start);
+            let design = &self.core.prefetcher;
+            let fills = if access.purpose == Purpose::Store { design.stores } else { design.loads };
+            self.request(line, served, start, fills, is_ahead);
         }
         if access.purpose == Purpose::Store {
             let ready = start.max(data_ready);

@@ -6,11 +6,13 @@
 //! issue queue have room. It starts when its operands and its pipes are ready. The clock is the cycle in which the
 //! last one entered, and every slot that went unused is put down to the front end or to the back end.
 
+mod channel;
 mod costs;
 mod front_end;
 mod memory;
 mod pipes;
 mod registers;
+mod streams;
 mod time;
 mod transfers;
 
