@@ -1,4 +1,4 @@
-//! The branch predictor: a TAGE for conditional branches, a table of targets for indirect ones, and a
+//! The branch predictor: a TAGE for conditional branches, tables of targets for indirect ones, and a
 //! return stack. As on Arm's cores, only taken branches enter the history.
 //!
 //! A TAGE has several tables, each looked up by the branch and a longer history than the one before.
@@ -9,6 +9,8 @@ use crate::{isa::Branch, profile::PredictorSize};
 pub const MAX_TABLES: usize = 8;
 pub const MAX_HISTORY: usize = 511;
 const SHORTEST_HISTORY: f64 = 2.0;
+/// The histories by which an indirect branch is looked up, as far as the core's own goes.
+const TARGET_HISTORIES: [usize; 6] = [0, 2, 4, 8, 16, 32];
 /// Any large odd number spreads the hashes.
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -20,6 +22,8 @@ struct TageEntry {
     counter: i8,
     /// It has been right where a shorter history was wrong, so it is not replaced at once.
     is_useful: bool,
+    /// It has not been used since a wrong guess made it. That may have been a rare case, such as a loop's exit.
+    is_new: bool,
 }
 
 /// What is known of a branch by its address alone.
@@ -29,6 +33,13 @@ struct Base {
     counter: Option<i8>,
     /// Until then it is in no table, so none need be searched.
     was_ever_wrong: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Target {
+    /// Of an indirect branch and its history.
+    hash: u64,
+    address: u64,
 }
 
 pub struct Predictor {
@@ -41,11 +52,14 @@ pub struct Predictor {
     /// a hash of the branches between them.
     history: Box<[u64; MAX_HISTORY + 1]>,
     taken: usize,
-    /// A hash of an indirect branch, with or without its history, and where it went.
-    targets: Vec<(u64, u64)>,
+    /// As `lengths` and `entries`, for indirect branches.
+    target_lengths: Vec<(usize, u64)>,
+    targets: Vec<Target>,
     returns: Vec<u64>,
     depth: usize,
     index_mask: usize,
+    /// From 0 up, new entries have lately been right more often than the shorter history.
+    trust_in_new: i8,
 }
 
 fn step(counter: i8, is_taken: bool) -> i8 {
@@ -63,16 +77,23 @@ impl Predictor {
             let length = (longest * (SHORTEST_HISTORY / longest).min(1.0).powf(rest)).round() as usize;
             (length, SCATTER.wrapping_pow(length as u32))
         };
+        let target_lengths: Vec<_> = TARGET_HISTORIES
+            .into_iter()
+            .filter(|&length| length <= size.history as usize)
+            .map(|length| (length, SCATTER.wrapping_pow(length as u32)))
+            .collect();
         Self {
             lengths: (0..tables).map(length).collect(),
             entries: vec![TageEntry::default(); tables * entries],
             base: vec![Base::default(); 4 * entries],
             history: Box::new([0; MAX_HISTORY + 1]),
             taken: 0,
-            targets: vec![(0, 0); entries],
+            targets: vec![Target::default(); target_lengths.len() * entries],
+            target_lengths,
             returns: vec![0; size.returns as usize],
             depth: 0,
             index_mask: entries - 1,
+            trust_in_new: -1,
         }
     }
 
@@ -102,13 +123,27 @@ impl Predictor {
         let to_search = if self.base[index].was_ever_wrong { self.lengths.len() } else { 0 };
         let provider = (0..to_search).rev().find(knows);
         let mut is_right = (base >= 0) == is_taken;
-        match provider.map(|table| self.place(pc, table).0) {
-            Some(at) => {
+        match provider.map(|table| (table, self.place(pc, table).0)) {
+            Some((table, at)) => {
+                let TageEntry { counter, is_new, .. } = self.entries[at];
+                let shorter = (0..if is_new { table } else { 0 }).rev().find(knows);
+                let other = shorter.map_or(base, |table| self.entries[self.place(pc, table).0].counter);
+                let other_is_right = (other >= 0) == is_taken;
+                let own_is_right = (counter >= 0) == is_taken;
+                is_right = if is_new && self.trust_in_new < 0 { other_is_right } else { own_is_right };
                 let entry = &mut self.entries[at];
-                let base_is_right = is_right;
-                is_right = (entry.counter >= 0) == is_taken;
-                entry.is_useful = if is_right == base_is_right { entry.is_useful } else { is_right };
-                entry.counter = step(entry.counter, is_taken);
+                if own_is_right != other_is_right {
+                    entry.is_useful = own_is_right;
+                    if is_new {
+                        self.trust_in_new = step(self.trust_in_new, own_is_right);
+                    }
+                }
+                entry.counter = step(counter, is_taken);
+                entry.is_new = false;
+                // It has learnt the branch already, so no longer history is needed.
+                if own_is_right {
+                    return is_right;
+                }
             }
             None => self.base[index].counter = Some(step(base, is_taken).clamp(-2, 1)),
         }
@@ -120,20 +155,32 @@ impl Predictor {
             let (at, tag) = self.place(pc, table);
             if !std::mem::take(&mut self.entries[at].is_useful) {
                 self.entries[at] =
-                    TageEntry { tag, counter: if is_taken { 0 } else { -1 }, is_useful: false };
+                    TageEntry { tag, counter: if is_taken { 0 } else { -1 }, is_useful: false, is_new: true };
                 break;
             }
         }
         false
     }
 
-    /// Where it went last time in this history; in a new one, where it went last time at all.
-    fn target(&mut self, pc: u64, target: u64) -> bool {
-        let hashes = [self.hash(pc, self.lengths[self.lengths.len() / 2]), (!pc).wrapping_mul(SCATTER)];
-        let known = hashes.map(|hash| {
-            std::mem::replace(&mut self.targets[(hash >> 48) as usize & self.index_mask], (hash, target))
-        });
-        known.iter().zip(hashes).find(|(old, hash)| old.0 == *hash).is_some_and(|(old, _)| old.1 == target)
+    /// Where it went last time, in the longest history that knows it. A wrong guess moves it up a table.
+    fn target(&mut self, pc: u64, address: u64) -> bool {
+        let mut longer = None;
+        for table in (0..self.target_lengths.len()).rev() {
+            let hash = self.hash(pc, self.target_lengths[table]);
+            let place = table * (self.index_mask + 1) + ((hash >> 48) as usize & self.index_mask);
+            let known = &mut self.targets[place];
+            if known.hash == hash {
+                if std::mem::replace(&mut known.address, address) == address {
+                    return true;
+                }
+                break;
+            }
+            longer = Some((place, hash));
+        }
+        if let Some((place, hash)) = longer {
+            self.targets[place] = Target { hash, address };
+        }
+        false
     }
 
     /// Predicts a branch, and learns what it did. Returns whether the prediction was right. It went on
@@ -190,6 +237,18 @@ mod tests {
     }
 
     #[test]
+    fn a_long_loops_exit_costs_no_second_mispredict_in_its_next_run() {
+        let mut predictor = Predictor::new(&SIZE);
+        let mut run = |_| {
+            let next = |round| if round < 500 { 0x1000 } else { 0x1014 };
+            (1..=500)
+                .filter(|&round| !predictor.resolve(Branch::Conditional, 0x1010, next(round), true))
+                .count()
+        };
+        assert_eq!([0; 4].map(&mut run), [1; 4]);
+    }
+
+    #[test]
     fn returns_are_right_as_far_down_as_the_stack_goes() {
         let mut predictor = Predictor::new(&SIZE);
         let sites = || (1..=6).map(|site| site * 0x100);
@@ -199,6 +258,25 @@ mod tests {
         let right: Vec<bool> =
             sites().rev().map(|pc| predictor.resolve(Branch::Return, 0x9000, pc + 4, false)).collect();
         assert_eq!(right, [true, true, true, true, false, false]);
+    }
+
+    #[test]
+    fn a_jump_on_the_low_bits_of_a_shift_register_is_wrong_half_the_time() {
+        let mut predictor = Predictor::new(&SIZE);
+        let mut random = 88u64;
+        let mut index = 0;
+        let mut wrong = 0;
+        for _ in 0..20_000 {
+            random ^= random << 13;
+            random ^= random >> 7;
+            random ^= random << 17;
+            // The last target settles all of the next but for one bit.
+            index = (index << 1 | random & 1) % 32;
+            let case = 0x2000 + 64 * index;
+            wrong += u32::from(!predictor.resolve(Branch::Indirect { is_call: false }, 0x1000, case, false));
+            predictor.resolve(Branch::Direct { is_call: false }, case, 0xff0, true);
+        }
+        assert!((9_700..10_600).contains(&wrong), "{wrong}");
     }
 
     #[test]
