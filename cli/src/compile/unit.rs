@@ -185,24 +185,29 @@ impl Unit {
 
     /// The firmware keeps a bundle where it would keep a kernel's code.
     pub fn of_program(bundle: Vec<u8>, recipe: String, executable: Executable) -> Self {
-        let crc = CRC32.checksum(&bundle);
+        Self { recipe, executable: Some(executable), ..Self::of_code(bundle) }
+    }
+
+    /// Machine code that has no data and no names.
+    pub fn of_code(bytes: Vec<u8>) -> Self {
+        let crc = CRC32.checksum(&bytes);
         Self {
             header: UploadHeader {
-                code: bundle.len() as u64,
+                code: bytes.len() as u64,
                 data: 0,
                 zeros: 0,
                 heap: 0,
                 data_address: HIGH_DATA,
                 crc,
             },
-            bytes: bundle,
+            bytes,
             elf: Vec::new(),
-            recipe,
+            recipe: String::new(),
             constructors: None,
             has_clock: false,
             symbols: Vec::new(),
             snippet: None,
-            executable: Some(executable),
+            executable: None,
         }
     }
 

@@ -1,11 +1,13 @@
-//! Finds a core's caches and its L1 TLB from counts alone. It reads no ID register, and does not know
-//! whether the counts come from silicon or from the model.
+//! Finds a core's caches and its L1 TLB from counts alone, and the speed of its [`instructions`]. It reads
+//! no ID register, and does not know whether the counts come from silicon or from the model.
 //!
 //! Nearly every experiment asks whether a ring of pointers *fits*: whether its refills die away after
 //! some laps. A ring that does not fit must miss once a lap for each line too many, whatever the
 //! replacement policy, so the threshold lies far above a stray refill.
 
 mod caches;
+pub mod instructions;
+pub mod loops;
 mod policy;
 #[cfg(test)]
 mod tests;

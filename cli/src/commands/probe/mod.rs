@@ -1,12 +1,13 @@
 //! `probe`: runs the experiments of [`crate::probe`] on a target, through the same console as any run.
 
+mod forms;
 mod pairs;
 mod show;
 
 use super::placement::CoreOption;
 use crate::{
     files,
-    probe::{self, Meter},
+    probe::{self, Meter, instructions},
     report::{self, Format},
     targets::{MachineSpec, Session, TargetOptions},
 };
@@ -25,6 +26,12 @@ pub struct Options {
     /// Write a core file for --cpu
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
+    /// Also measure the latency and the throughput of each form of instruction
+    #[arg(long)]
+    instructions: bool,
+    /// Measure only these instructions, such as 9b007c00 for `mul x0, x0, x0`
+    #[arg(long, value_name = "HEX,...", value_delimiter = ',', value_parser = forms::opcode, conflicts_with = "write")]
+    opcode: Vec<u32>,
     #[command(flatten)]
     core: CoreOption,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
@@ -71,7 +78,7 @@ impl Meter for OnTarget<'_> {
     }
 }
 
-pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()> {
+pub fn run(Options { write, instructions, opcode, core, format, log, target }: &Options) -> Result<()> {
     if let Some(file) = write {
         if core.chosen.as_ref().is_some_and(|chosen| !matches!(chosen, Cores::These(one) if one.len() == 1)) {
             return Err(bad!("--write describes one core; choose it with --core N").into());
@@ -84,8 +91,9 @@ pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()>
         &target.inputs().into_iter().chain(write.clone()).collect::<Vec<_>>(),
     )?;
     // A second core, for the latency between them.
+    let usual = if opcode.is_empty() { 2 } else { 1 };
     let mut session =
-        Session::open(target, MachineSpec::cores(core.cores_for_qemu().unwrap_or(2)), log.as_deref())?;
+        Session::open(target, MachineSpec::cores(core.cores_for_qemu().unwrap_or(usual)), log.as_deref())?;
     let head = session.record(|_| Ok(()))?;
     if head.source == Source::Qemu {
         bail!(
@@ -95,27 +103,30 @@ pub fn run(Options { write, core, format, log, target }: &Options) -> Result<()>
     }
     let online: Vec<usize> = head.cores.iter().map(|core| core.number).collect();
     let cores = core.numbers(|| session.record(|_| Ok(())))?;
-    let style = ProgressStyle::with_template("{spinner} Probing {msg} ({pos} rings, {elapsed})")?;
+    let style = ProgressStyle::with_template("{spinner} Probing {msg} ({pos} loops, {elapsed})")?;
     let progress = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
     let repeat = if head.source == Source::Hardware { HARDWARE_REPEAT } else { 1 };
     let mut probed = Vec::new();
+    let opcodes = if opcode.is_empty() && *instructions { instructions::examples() } else { opcode.clone() };
     for &core in &cores {
-        let found =
-            probe::probe(&mut OnTarget { session: &mut session, core, repeat, progress: progress.clone() })?;
-        probed.push((head.core(core), found));
+        let on_target = &mut OnTarget { session: &mut session, core, repeat, progress: progress.clone() };
+        let caches = if opcode.is_empty() { Some(probe::probe(on_target)?) } else { None };
+        let timed = forms::time(on_target, &opcodes, target)?;
+        probed.push(show::OfCore { core: head.core(core), caches, timed });
     }
     let mut pairs = Vec::new();
-    for [one, other] in pairs::among(if core.chosen.is_some() { &cores } else { &online }, &online) {
+    let paired = if core.chosen.is_some() { &cores } else { &online };
+    for [one, other] in pairs::among(if opcode.is_empty() { paired } else { &[] }, &online) {
         progress.set_message(format!("cores {one} and {other}"));
         pairs.push(pairs::measure(&mut session, [one, other], repeat)?);
     }
     drop(progress);
     files::print(show::results(&head, &probed, &pairs, *format)?)?;
-    if probed.iter().all(|(_, found)| found.levels[0].size.is_none() && found.tlb_entries.is_none()) {
+    if probed.iter().all(show::OfCore::is_empty) {
         bail!("nothing could be told; `baremeter doctor` says why counters do not count");
     }
     if let Some(file) = write {
-        files::write(file, show::core_file(head.source, probed[0].0, &probed[0].1, &pairs))?;
+        files::write(file, show::core_file(head.source, &probed[0], &pairs))?;
         tell!("Wrote {}.", file.display());
     }
     Ok(())
