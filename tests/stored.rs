@@ -84,6 +84,45 @@ fn a_core_file_gives_its_own_caches_and_latencies() {
 }
 
 #[test]
+fn the_pipes_and_cycles_of_a_core_file_keep_their_meaning() {
+    let folder = files_of("d3e1749");
+    let some = "pipes = { integer = 1, vector = 4, store = 1 }\ncycles = { multiply64 = [6, 3], vector = 5, vector_load = 4 }";
+    folder.write("some.toml", format!("base = 'cortex-a76'\n{some}"));
+    // Each figure is the file's: a latency, an interval, or one over a number of pipes.
+    for (file, code, cycles) in [
+        ("whole-core.toml", "mul x1, x1, x1", 5.0),
+        ("whole-core.toml", "mul x1, x2, x2", 1.0),
+        ("whole-core.toml", "add x1, x2, x2", 0.5),
+        ("whole-core.toml", "add x1, x2, x2; add x3, x2, x2; mul x4, x2, x2", 1.0),
+        ("whole-core.toml", "add x1, x1, x1, lsr #7", 2.0),
+        ("whole-core.toml", "udiv x1, x2, x3", 20.0),
+        ("whole-core.toml", "fdiv d0, d0, d1", 18.0),
+        ("whole-core.toml", "fsqrt d0, d1", 16.0),
+        ("whole-core.toml", "fmadd d0, d0, d1, d1", 7.0),
+        ("whole-core.toml", "fmadd d0, d1, d1, d0", 4.0),
+        ("whole-core.toml", "mul v0.4s, v1.4s, v1.4s", 2.0),
+        ("whole-core.toml", "sqshl v0.4s, v0.4s, #1", 3.0),
+        ("whole-core.toml", "ldr x1, [x0]", 1.0),
+        ("whole-core.toml", "ldr x1, [x0]; str x2, [x0, #8]", 1.0),
+        ("some.toml", "add x1, x2, x2", 1.0),
+        ("some.toml", "shl v0.4s, v1.4s, #1", 0.25),
+        ("some.toml", "str x1, [x0]", 1.0),
+        ("some.toml", "umulh x1, x1, x1", 6.0),
+        ("some.toml", "mul x1, x2, x2", 3.0),
+        ("some.toml", "add v0.4s, v0.4s, v0.4s", 5.0),
+        // The load's 4 and 4 more, and the base's 2 back to a general register.
+        ("some.toml", "ldr d0, [x0]; fmov x0, d0", 10.0),
+        // What the file leaves out is its base's.
+        ("some.toml", "fmul d0, d0, d0", 3.0),
+    ] {
+        let results =
+            folder.measure(&format!("run --init 'str x0, [x0]' --asm '{code}' -e cycles --cpu {file}"));
+        let measured = values(&results, "CPU_CYCLES")[0];
+        assert!((measured - cycles).abs() < 0.02, "{code} on {file}: {measured}");
+    }
+}
+
+#[test]
 fn a_flashed_card_is_flashed_again_with_one_block_and_undone_to_what_it_was() {
     let cards = [
         ("pi", "rpi4", "config.txt", "dtparam=audio=on\n"),

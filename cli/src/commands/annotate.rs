@@ -87,6 +87,11 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<C
                 job.plan.events = DEFAULT_EVENTS.map(Into::into).into();
             }
         }
+        for job in jobs.iter_mut().filter(|_| style.listing) {
+            if !job.plan.events.contains(&CPU_CYCLES.into()) {
+                job.plan.events.push(CPU_CYCLES.into());
+            }
+        }
         measure.add_expected_events(&mut jobs, expectations)?;
         for setting in &measure.parameters {
             set_parameter(&mut jobs, setting)?;

@@ -4,6 +4,7 @@
 pub mod callgrind;
 mod functions;
 pub mod guest;
+pub mod listing;
 mod program;
 pub mod samples;
 mod source;
@@ -32,7 +33,15 @@ impl Instruction {
         let decoded = disarm64::decoder::decode(self.opcode);
         match decoded.map(|decoded| disarm64::format_insn::format_insn_pc(self.address, &mut text, &decoded))
         {
-            Some(Ok(())) => text.split_whitespace().collect::<Vec<_>>().join(" "),
+            Some(Ok(())) => {
+                // The decoder names each access of several whole registers LD4 or ST4.
+                if self.opcode & 0xbf00_0000 == 0x0c00_0000 {
+                    let is_interleaved = self.opcode >> 13 & 1 == 0;
+                    let registers = if is_interleaved { text.matches('.').count() } else { 1 };
+                    text.replace_range(2..3, &registers.to_string());
+                }
+                text.split_whitespace().collect::<Vec<_>>().join(" ")
+            }
             _ => format!(".inst {:#010x}", self.opcode),
         }
     }

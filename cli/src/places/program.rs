@@ -1,9 +1,10 @@
 //! Gives each result of a Linux program the places of its first sample.
 
-use super::{Breakdown, Instruction, Place, samples::Annotation};
+use super::{Breakdown, Instruction, Place, listing::Listing, samples::Annotation};
 use crate::{log::Measurement, program::Executable};
 use anyhow::{Context, Result, ensure};
 use baremeter_model::attribution::{Attribution, Site};
+use baremeter_pmu::event::CPU_CYCLES;
 use baremeter_protocol::process::{Report, svc};
 use std::collections::{BTreeMap, HashSet};
 
@@ -40,6 +41,8 @@ pub fn annotate(
         .filter_map(|(event, reading)| Some((*event, reading.summary().ok()?)))
         .collect();
     let mut counts = BTreeMap::<Instruction, Vec<i64>>::new();
+    let mut listing = Listing::default();
+    let timed = valued.iter().position(|own| own.0.on(result.midr) == Some(CPU_CYCLES));
     for (index, (event, summary)) in valued.iter().enumerate() {
         for sample in own().filter(|sample| sample.label.is_some_and(|label| label.pass == summary.pass)) {
             let column = sample.events.iter().position(|&own| Some(own) == event.on(result.midr));
@@ -51,12 +54,18 @@ pub fn annotate(
                 let instruction = Instruction { address: site.address, opcode: site.opcode };
                 counts.entry(instruction).or_insert_with(|| vec![0; valued.len()])[index] +=
                     site.counts[column] as i64;
+                if timed == Some(index) {
+                    listing.add(instruction, &site.delays, 1);
+                }
             }
         }
     }
     let mut breakdown = Breakdown::new(valued.iter().map(|event| event.0.to_string()).collect());
     let instructions: Vec<Instruction> = counts.keys().copied().collect();
-    for (place, counts) in executable.places(report, &instructions).into_iter().zip(counts.into_values()) {
+    let places = executable.places(report, &instructions);
+    listing.pipes = samples.first().map(|sample| sample.pipes.clone()).unwrap_or_default();
+    listing.locate(|one| places[instructions.partition_point(|&other| other < one)].clone());
+    for (place, counts) in places.into_iter().zip(counts.into_values()) {
         breakdown.add(place, counts.into_iter().enumerate());
     }
     let excess: Vec<i64> = breakdown
@@ -71,5 +80,10 @@ pub fn annotate(
     );
     breakdown.add(Place::named(MARKS), excess.iter().map(|&excess| (-excess).max(0)).enumerate());
     let events = valued.iter().map(|event| event.0).collect();
-    Ok(Annotation { events, breakdown, empty_kernel: excess.iter().map(|&excess| excess.max(0)).collect() })
+    Ok(Annotation {
+        events,
+        breakdown,
+        listing,
+        empty_kernel: excess.iter().map(|&excess| excess.max(0)).collect(),
+    })
 }

@@ -1,6 +1,6 @@
 //! Gives each result of a run the places of its first sample, net of its baseline as its counts are.
 
-use super::{Breakdown, DebugInfo, Instruction, Place};
+use super::{Breakdown, DebugInfo, Instruction, Place, listing::Listing};
 use crate::{
     compile::{Job, Unit},
     log::{Log, Measurement},
@@ -8,6 +8,7 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use baremeter_kernels::layout::{BUILT_IN, CODE, GENERATED, LINE};
 use baremeter_model::{attribution::Attribution, is_of_time};
+use baremeter_pmu::event::CPU_CYCLES;
 use baremeter_protocol::{event::EventKey, hypercall::Label, plan::El, program::Program, reading::Status};
 use baremeter_protocol::{placement::Cores, process::Report};
 use std::collections::BTreeMap;
@@ -23,6 +24,8 @@ pub struct Annotation {
     pub breakdown: Breakdown,
     /// What the places have and the result has not, since it is net of the empty kernel.
     pub empty_kernel: Vec<i64>,
+    /// Empty unless cycles were counted.
+    pub listing: Listing,
 }
 
 /// A result's samples, of which a later one with the same label has replaced the earlier.
@@ -59,6 +62,29 @@ fn owner(address: u64, result: &Measurement, unit: Option<&Unit>) -> Owner {
         None if result.heading.el == El::User && address >> 63 == 1 => Owner::Nobody,
         None => Owner::Harness,
     }
+}
+
+/// A snippet's is net of its baseline. Any other baseline runs none of the kernel's code.
+fn listing_of(
+    result: &Measurement,
+    samples: &BTreeMap<(u8, bool), Attribution>,
+    unit: Option<&Unit>,
+) -> Listing {
+    let mut listing = Listing::default();
+    let Some(summary) = result.reading(CPU_CYCLES).and_then(|reading| reading.summary().ok()) else {
+        return listing;
+    };
+    for (is_baseline, sign) in [(false, 1), (true, -1)] {
+        let is_wanted = !is_baseline || unit.is_some_and(Unit::is_snippet);
+        let Some(sample) = samples.get(&(summary.pass, is_baseline)).filter(|_| is_wanted) else { continue };
+        listing.pipes.clone_from(&sample.pipes);
+        for site in &sample.sites {
+            if let Owner::Kernel(address) = owner(site.address, result, unit) {
+                listing.add(Instruction { address, opcode: site.opcode }, &site.delays, sign);
+            }
+        }
+    }
+    listing
 }
 
 /// `entry` is where an uploaded kernel starts.
@@ -129,7 +155,9 @@ fn annotate(
             "the places of {event} add up to {net}, and not to its count"
         );
     }
-    Ok(Annotation { events: valued.iter().map(|event| event.0).collect(), breakdown, empty_kernel })
+    let mut listing = listing_of(result, samples, unit);
+    listing.locate(place_of);
+    Ok(Annotation { events: valued.iter().map(|event| event.0).collect(), breakdown, empty_kernel, listing })
 }
 
 /// One for each result of the Linux programs, which come first in a log. `reports` has one for each of their jobs.

@@ -5,6 +5,7 @@ pub mod curve;
 mod data;
 mod joined;
 pub mod junit;
+mod listing;
 pub mod places;
 pub mod plot;
 mod side_by_side;

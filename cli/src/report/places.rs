@@ -1,6 +1,12 @@
 //! Results with the places that their events came from, heaviest first.
 
-use super::{Format, Style, data, side_by_side, table::Table, text};
+use super::{
+    Format, Style, data,
+    listing::{KINDS, Shown},
+    side_by_side,
+    table::Table,
+    text,
+};
 use crate::{
     files,
     log::{Log, Measurement},
@@ -20,7 +26,10 @@ pub struct PlaceStyle {
     /// What makes a place
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     by: By,
-    /// The places that a table shows; JSON and CSV have all
+    /// Show the hot code in program order, with what each instruction waited for, and the bottleneck
+    #[arg(long)]
+    pub listing: bool,
+    /// The places that a table shows; JSON and CSV have all. For a listing, its stretches of code
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
 }
@@ -45,7 +54,7 @@ impl Sources {
 }
 
 /// `file:line`. Of a file outside the working folder, such as a dependency's, the end of the path will do.
-fn short_location(place: &Place) -> Option<String> {
+pub(super) fn short_location(place: &Place) -> Option<String> {
     const PARTS: usize = 4;
     let file = place.file.as_ref()?;
     let line = place.line.map(|line| format!(":{line}")).unwrap_or_default();
@@ -58,7 +67,7 @@ fn short_location(place: &Place) -> Option<String> {
 }
 
 /// A count of all the copies, as a value for one.
-fn per_copy(count: i64, result: &Measurement) -> Json {
+pub(super) fn per_copy(count: i64, result: &Measurement) -> Json {
     let copies = i64::from(result.heading.copies);
     if count % copies == 0 { (count / copies).into() } else { (count as f64 / copies as f64).into() }
 }
@@ -75,6 +84,18 @@ fn describe(place: &Place, sources: &mut Sources) -> [(&'static str, Json); 6] {
     ]
 }
 
+/// The columns of CSV that say which result a row is of.
+const ROW_START: [&str; 4] = ["source", "kernel", "params", "core"];
+
+fn row_start(log: &Log, result: &Measurement) -> [Json; 4] {
+    [
+        json!(log.source.into_str()),
+        json!(result.heading.kernel),
+        json!(result.parameters()),
+        json!(result.heading.core),
+    ]
+}
+
 impl PlaceStyle {
     /// A snippet's lines are its instructions.
     fn places(&self, result: &Measurement, own: &Annotation) -> Vec<(Place, Vec<i64>)> {
@@ -86,6 +107,9 @@ impl PlaceStyle {
     }
 
     fn table(&self, result: &Measurement, own: &Annotation, sources: &mut Sources, format: Format) -> String {
+        if self.listing {
+            return Shown::new(result, &own.listing, self.top).page(format);
+        }
         let places = self.places(result, own);
         let totals = own.breakdown.totals();
         let (shown, rest) = places.split_at(self.top.min(places.len()));
@@ -149,22 +173,42 @@ impl PlaceStyle {
         };
         document["places"] = self.places(result, own).iter().map(place).collect();
         document["empty_kernel"] = by_event(&own.empty_kernel);
+        if self.listing {
+            Shown::new(result, &own.listing, self.top).add_to_json(document, |line| {
+                describe(&line.place, sources).into_iter().filter(|field| !field.1.is_null()).collect()
+            });
+        }
+    }
+
+    /// A row for each instruction of each listing.
+    fn listing_csv(&self, log: &Log, annotations: &[Annotation], sources: &mut Sources) -> Result<String> {
+        let place_keys = describe(&Place::default(), sources).map(|field| field.0);
+        let waits = KINDS.map(|kind| kind.0);
+        let mut table =
+            Table::new(&[&ROW_START[..], &place_keys, &["runs", "pipes", "status"], &waits].concat());
+        for (result, own) in log.results.iter().zip(annotations) {
+            let shown = Shown::new(result, &own.listing, self.top);
+            for line in shown.hot.lines() {
+                let place = describe(&line.place, sources).map(|field| field.1);
+                let own =
+                    [per_copy(line.runs, result), json!(shown.pipes_of(line).join(" ")), json!("estimated")];
+                table.push(
+                    row_start(log, result).into_iter().chain(place).chain(own).chain(shown.waits(line)),
+                );
+            }
+        }
+        for note in side_by_side::notes(log).iter() {
+            tell!("{note}");
+        }
+        table.csv()
     }
 
     /// A row for each event of each place.
     fn csv(&self, log: &Log, annotations: &[Annotation], sources: &mut Sources) -> Result<String> {
         let place_keys = describe(&Place::default(), sources).map(|field| field.0);
-        let mut table = Table::new(
-            &[&["source", "kernel", "params", "core"], &place_keys[..], &["event", "status", "value"]]
-                .concat(),
-        );
+        let mut table = Table::new(&[&ROW_START[..], &place_keys, &["event", "status", "value"]].concat());
         for (result, own) in log.results.iter().zip(annotations) {
-            let start = [
-                json!(log.source.into_str()),
-                json!(result.heading.kernel),
-                json!(result.parameters()),
-                json!(result.heading.core),
-            ];
+            let start = row_start(log, result);
             for (place, counts) in self.places(result, own) {
                 let place = describe(&place, sources).map(|field| field.1);
                 for (&event, count) in own.events.iter().zip(counts) {
@@ -204,6 +248,7 @@ impl PlaceStyle {
                 }
                 data::json_text(&document)
             }
+            Format::Csv if self.listing => self.listing_csv(log, annotations, sources)?,
             Format::Csv => self.csv(log, annotations, sources)?,
             Format::Bencher => style.results(log)?,
         })

@@ -46,6 +46,7 @@ impl Ledger<'_> {
     #[inline(always)]
     pub fn time(&mut self, pipeline: &mut Pipeline, step: impl FnOnce(&mut Pipeline, &mut Time)) {
         let from = pipeline.cycle;
+        pipeline.set_explaining(self.places.is_some());
         let mut spent = Time::default();
         step(pipeline, if self.places.is_some() { &mut spent } else { &mut self.raw_counts.time });
         if let Some(places) = &mut self.places {
@@ -54,6 +55,7 @@ impl Ledger<'_> {
                 places.spend(from, spent);
             }
             places.finish_at(pipeline.finished);
+            pipeline.take_delays(places.delays());
         }
     }
 

@@ -165,7 +165,7 @@ impl<'a> CoreModel<'a> {
                 if !is_predicted {
                     ledger.add_instruction_event(InstructionEvent::Mispredicted);
                 }
-                pipeline.after_branch(pc, is_taken, is_predicted);
+                pipeline.after_branch(branch, pc, is_taken, is_predicted);
             }
             pc = pc.wrapping_add(4);
         }

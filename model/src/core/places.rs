@@ -5,8 +5,12 @@ use super::{
     raw_counts::{Item, RawCounts},
     timing::{Side, Time},
 };
-use crate::{attribution::Site, memory::LINE, profile::Profile};
-use baremeter_pmu::event::Event;
+use crate::{
+    attribution::{Delays, Site},
+    memory::LINE,
+    profile::Profile,
+};
+use baremeter_pmu::event::{CPU_CYCLES, Event};
 use std::collections::{BTreeMap, VecDeque};
 
 /// Instructions in a row.
@@ -23,6 +27,7 @@ struct Place {
     /// An instruction causes few kinds of thing, so a search is quick.
     items: Vec<(Item, u64)>,
     time: Time,
+    delays: Delays,
 }
 
 #[derive(Default)]
@@ -38,6 +43,8 @@ pub struct Places<'a> {
     /// What has happened before any code has started, such as a write-back for another core. The first
     /// instruction gets it.
     early: Vec<Item>,
+    /// The delays of that time, which no instruction has.
+    early_delays: Delays,
 }
 
 impl<'a> Places<'a> {
@@ -120,14 +127,20 @@ impl<'a> Places<'a> {
         }
     }
 
+    /// Those of the current instruction.
+    pub fn delays(&mut self) -> &mut Delays {
+        self.all.get_mut(self.current).map_or(&mut self.early_delays, |place| &mut place.delays)
+    }
+
     /// Every instruction has finished. The clock may start again after this.
     pub fn drain(&mut self) {
         self.unfinished.clear();
     }
 
-    /// Each instruction that has caused any of the events, in the order of their addresses.
+    /// Each instruction that has caused any of the events or has been timed, in the order of their addresses.
     pub fn sites(&self, events: &[Event], core: &Profile) -> Vec<Site> {
         let mut sums = BTreeMap::new();
+        let is_timed = events.contains(&CPU_CYCLES);
         for &(code, first) in self.known.iter().flatten() {
             let mut retired = 0;
             for (index, &opcode) in code.opcodes.iter().enumerate().rev() {
@@ -143,13 +156,23 @@ impl<'a> Places<'a> {
                 raw_counts[Item::LINE_ENTERED] +=
                     if index > 0 && address.is_multiple_of(LINE) { retired } else { 0 };
                 // Pieces of code overlap where a branch leads into the middle of one.
-                let counts = sums.entry((address, opcode)).or_insert_with(|| vec![0; events.len()]);
-                for (count, &event) in counts.iter_mut().zip(events) {
+                let site = sums.entry((address, opcode)).or_insert_with(|| Site {
+                    address,
+                    opcode,
+                    counts: vec![0; events.len()],
+                    delays: Delays::default(),
+                });
+                for (count, &event) in site.counts.iter_mut().zip(events) {
                     *count += raw_counts.count(event, core).unwrap_or(0);
+                }
+                if is_timed {
+                    site.delays.add(&place.delays);
+                    site.delays.runs += retired;
                 }
             }
         }
-        let sites = sums.into_iter().map(|((address, opcode), counts)| Site { address, opcode, counts });
-        sites.filter(|site| site.counts.iter().any(|&count| count > 0)).collect()
+        sums.into_values()
+            .filter(|site| site.delays.runs > 0 || site.counts.iter().any(|&count| count > 0))
+            .collect()
     }
 }

@@ -236,6 +236,13 @@ mod tests {
     }
 
     #[test]
+    fn a_file_with_classes_keeps_the_checksum_that_its_logs_have() {
+        let text = "base = 'cortex-a76'\ncycles = { vector_load = 2, divide64 = [9, 9], integer = 1 }\npipes.load = 1\nl1d.latency = 3";
+        // zlib's CRC-32 of `cortex-a76 l1d.latency=3 pipes.load=1 cycles.integer=1:1 cycles.divide64=9:9 cycles.vector_load=2`.
+        assert_eq!(Profile::from_file("a", text).unwrap().checksum, Some(0x2023_2040));
+    }
+
+    #[test]
     fn borrowed_rows_run_on_the_borrowers_own_pipes() {
         let own = Profile::from_file("a", "borrows = 'neoverse-n1'\nsets.mul = ['a', 'b']").unwrap();
         // On N1, a 64-bit MUL holds the one multiplier for three cycles.

@@ -17,6 +17,10 @@ pub struct Sample<'a> {
 }
 
 impl Trace<'_> {
+    fn pipes(&self) -> Vec<String> {
+        self.machine.config.profile.table.pipes().into_iter().map(String::from).collect()
+    }
+
     /// The guest is about to take a sample with this label, or has taken one.
     pub(super) fn label_sample(&mut self, label: Option<Label>) {
         if self.machine.config.attribute != Attribute::Samples {
@@ -35,7 +39,14 @@ impl Trace<'_> {
             let events = self.core.pmu.enabled_events();
             let sites = places.sites(&events, &self.machine.config.profile);
             let label = Some(ended.label);
-            self.machine.emulator.keep(Attribution { core: self.core.number, label, regions, events, sites });
+            self.machine.emulator.keep(Attribution {
+                core: self.core.number,
+                label,
+                regions,
+                events,
+                pipes: self.pipes(),
+                sites,
+            });
         }
     }
 
@@ -69,6 +80,7 @@ impl Trace<'_> {
             label: None,
             regions: 0,
             events,
+            pipes: self.pipes(),
             sites,
         });
     }

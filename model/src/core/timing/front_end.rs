@@ -1,6 +1,6 @@
 //! When the front end has each instruction. It fetches so many in a cycle, and a taken branch ends that cycle's.
 
-use crate::profile::FetchDesign;
+use crate::{attribution::Wait, isa::Branch, profile::FetchDesign};
 
 /// The front end goes on fetching while the back end is busy, by up to this many cycles. That is assumed.
 const RUNS_AHEAD: u64 = 4;
@@ -10,6 +10,8 @@ pub struct FrontEnd {
     /// The cycle of the current fetch, and the instructions that it has yet to give.
     cycle: u64,
     left: u64,
+    /// Why that fetch is no sooner.
+    pub delayed_by: Wait,
     /// The taken branches whose targets are at hand, each in the place that its address gives it.
     targets: Vec<u64>,
 }
@@ -17,36 +19,38 @@ pub struct FrontEnd {
 impl FrontEnd {
     pub fn new(design: FetchDesign) -> Self {
         let targets = vec![0; (design.targets as usize).next_power_of_two()];
-        Self { design, cycle: 0, left: design.width, targets }
+        Self { design, cycle: 0, left: design.width, delayed_by: Wait::Fetch, targets }
     }
 
     /// When it has the next instruction.
     #[inline(always)]
     pub fn next(&mut self) -> u64 {
         if self.left == 0 {
-            self.restart_at(self.cycle + 1);
+            self.restart_at(self.cycle + 1, Wait::Width);
         }
         self.left -= 1;
         self.cycle
     }
 
     #[inline(always)]
-    pub fn restart_at(&mut self, cycle: u64) {
+    pub fn restart_at(&mut self, cycle: u64, why: Wait) {
         self.cycle = cycle;
+        self.delayed_by = why;
         self.left = self.design.width;
     }
 
     /// Follows the taken branch at `pc`, which has entered the core at `now`.
     #[inline(always)]
-    pub fn follow(&mut self, pc: u64, now: u64) {
+    pub fn follow(&mut self, branch: Branch, pc: u64, now: u64) {
         let place = (pc / 4) as usize & (self.targets.len() - 1);
-        let is_near = std::mem::replace(&mut self.targets[place], pc) == pc;
+        // The return stack has its targets at hand too.
+        let is_near = branch == Branch::Return || std::mem::replace(&mut self.targets[place], pc) == pc;
         let cycles = if is_near { self.design.near } else { self.design.far };
-        self.restart_at(self.cycle.max(now.saturating_sub(RUNS_AHEAD)) + cycles);
+        self.restart_at(self.cycle.max(now.saturating_sub(RUNS_AHEAD)) + cycles, Wait::Fetch);
     }
 
     /// The next instructions take this much longer to arrive.
     pub fn delay(&mut self, now: u64, cycles: u64) {
-        self.restart_at(self.cycle.max(now) + cycles);
+        self.restart_at(self.cycle.max(now) + cycles, Wait::Fetch);
     }
 }

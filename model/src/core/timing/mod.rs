@@ -15,10 +15,12 @@ mod registers;
 mod streams;
 mod time;
 mod transfers;
+mod waits;
 
 use crate::{
+    attribution::{Delays, Wait},
     core::Purpose,
-    isa::{Form, InstructionEvent, Operation, Register},
+    isa::{Branch, Form, InstructionEvent, Operation, Register},
     profile::{Order, Profile},
 };
 use costs::Cost;
@@ -31,6 +33,7 @@ use registers::{Producer, Scoreboard};
 use std::{cmp::Reverse, collections::BinaryHeap};
 pub use time::{Side, Time};
 pub use transfers::Transfers;
+use waits::{Passage, Waits};
 
 /// Arm's top-down formulas take it that a mispredict stalls the back end for this many cycles.
 const RECOVERY: u64 = 3;
@@ -47,8 +50,9 @@ pub struct Pipeline<'a> {
     /// The slots of this cycle that have been used.
     slots: u64,
     front_end: FrontEnd,
-    /// Until when the back end takes no instruction.
+    /// Until when the back end takes no instruction, and why.
     blocked: u64,
+    blocked_by: Wait,
     registers: Scoreboard,
     /// When each of the last instructions retired, as a ring. The next waits for the `oldest`.
     reorder_buffer: Vec<u64>,
@@ -60,6 +64,7 @@ pub struct Pipeline<'a> {
     pub finished: u64,
     pipes: Pipes,
     pub memory: MemoryWaits<'a>,
+    waits: Waits,
 }
 
 impl<'a> Pipeline<'a> {
@@ -72,6 +77,8 @@ impl<'a> Pipeline<'a> {
             slots: 0,
             front_end: FrontEnd::new(core.fetch),
             blocked: 0,
+            blocked_by: Wait::Memory,
+            waits: Waits::default(),
             registers: Scoreboard::new(),
             reorder_buffer: vec![0; core.timing.reorder_buffer as usize],
             oldest: 0,
@@ -106,6 +113,7 @@ impl<'a> Pipeline<'a> {
             self.cycle += 1;
             self.slots = 0;
             time.cycles += 1;
+            self.waits.entry = Wait::Width;
         }
     }
 
@@ -125,9 +133,15 @@ impl<'a> Pipeline<'a> {
         self.find_slot(time);
         let entry = queue.and_then(|queue| self.issue_queues.get(usize::from(queue))?.peek());
         let has_room = self.reorder_buffer[self.oldest].max(entry.map_or(0, |free| free.0));
-        self.stall(has_room.max(self.blocked), Side::Back, time);
+        if has_room.max(self.blocked) > self.cycle {
+            self.waits.entry = if has_room > self.blocked { self.waits.last } else { self.blocked_by };
+            self.stall(has_room.max(self.blocked), Side::Back, time);
+        }
         let fetched = self.front_end.next();
-        self.stall(fetched, Side::Front, time);
+        if fetched > self.cycle {
+            self.waits.entry = self.front_end.delayed_by;
+            self.stall(fetched, Side::Front, time);
+        }
     }
 
     /// Finds an instruction its pipes, once its operands are `ready`.
@@ -169,7 +183,7 @@ impl<'a> Pipeline<'a> {
         self.memory.wait_for(accesses, start, operands.late + u64::from(cost.late))
     }
 
-    /// Takes an instruction through its pipes, and returns when it finishes.
+    /// Takes an instruction through its pipes, and sets `last_end`.
     #[inline(always)]
     fn execute(
         &mut self,
@@ -177,17 +191,21 @@ impl<'a> Pipeline<'a> {
         operation: &Operation,
         accesses: &[Accessed],
         time: &mut Time,
-    ) -> u64 {
+    ) -> Passage {
         let cost = costs.of(operation.form, operation.events.has(InstructionEvent::Sve));
         self.enter(cost.queue, time);
+        let entered = self.cycle;
         let operands = Operands {
             ready: self.registers.latest_if_early(&operation.sources, cost.early.into()).max(self.cycle),
             late: self.registers.latest(&operation.late_sources),
         };
-        let Booking { start, last } =
-            self.issue(cost, operands.ready.max(operands.late.saturating_sub(cost.lead.into())), time);
+        let ready = operands.ready.max(operands.late.saturating_sub(cost.lead.into()));
+        let Booking { start, last } = self.issue(cost, ready, time);
         self.slots += 1;
         let mut end = (start + u64::from(cost.latency)).max(last + u64::from(cost.latency > 0));
+        // A load that was waited for counts as memory's even if it hits.
+        let soonest_end =
+            if accesses.is_empty() || ready > entered { end } else { end + self.core.l1d.latency };
         if !accesses.is_empty() {
             end = end.max(self.access(cost, accesses, start, &operands));
         }
@@ -206,19 +224,25 @@ impl<'a> Pipeline<'a> {
         if matches!(operation.form, Form::Barrier | Form::Restart) {
             end = self.hold_back(operation.form, end);
         }
-        end
+        self.last_end = end;
+        Passage { entered, ready, start, soonest_end }
     }
 
     /// Takes the next instruction, with the accesses that it made.
     #[inline(always)]
     pub fn run(&mut self, costs: &Costs, operation: &Operation, accesses: &[Accessed], time: &mut Time) {
+        let cycle = self.cycle;
         // The second of a fused pair takes a slot, and is done when the first is.
-        if operation.fusion.is_some_and(|fusion| self.core.timing.fusions.contains(&fusion)) {
+        let passage = if operation.fusion.is_some_and(|fusion| self.core.timing.fusions.contains(&fusion)) {
             self.enter(None, time);
             self.slots += 1;
             self.last_end = self.last_end.max(self.cycle + 1);
+            Passage { entered: self.cycle, ready: self.cycle, start: self.cycle, soonest_end: self.last_end }
         } else {
-            self.last_end = self.execute(costs, operation, accesses, time);
+            self.execute(costs, operation, accesses, time)
+        };
+        if self.pipes.log.is_some() {
+            self.explain(operation, passage, cycle);
         }
         let producer = if accesses.is_empty() { Producer::Computation } else { Producer::Load };
         self.registers.write(&operation.results, self.last_end, producer);
@@ -227,25 +251,58 @@ impl<'a> Pipeline<'a> {
         self.oldest = if self.oldest + 1 == self.reorder_buffer.len() { 0 } else { self.oldest + 1 };
     }
 
+    /// Puts the cycles that an instruction has added down to its waits. The clock was at `cycle` before it.
+    #[inline(never)]
+    fn explain(&mut self, operation: &Operation, passage: Passage, cycle: u64) {
+        let sources = [&operation.sources[..], &operation.late_sources];
+        let operand = if self.registers.is_latest_loaded(sources) { Wait::Memory } else { Wait::Register };
+        if self.core.timing.order == Order::In {
+            self.waits.in_order(passage, cycle, self.cycle, operand);
+        } else if self.last_end > self.finished {
+            self.waits.out_of_order(passage, self.finished, self.last_end, operand);
+        }
+    }
+
+    /// Says whether [`Self::take_delays`] will be called after each instruction from now on.
+    #[inline(always)]
+    pub fn set_explaining(&mut self, is_on: bool) {
+        if is_on != self.pipes.log.is_some() {
+            self.pipes.log = is_on.then(Vec::new);
+        }
+    }
+
+    /// Adds what the last instruction waited for, and the pipes that it took.
+    pub fn take_delays(&mut self, delays: &mut Delays) {
+        for (sum, cycles) in delays.waits.iter_mut().zip(std::mem::take(&mut self.waits.cycles)) {
+            *sum += cycles;
+        }
+        for pipe in self.pipes.log.iter_mut().flat_map(|log| log.drain(..)) {
+            delays.add_pipe(pipe, 1);
+        }
+    }
+
     #[cold]
     fn hold_back(&mut self, form: Form, end: u64) -> u64 {
         self.blocked = end.max(self.finished);
+        self.blocked_by = if form == Form::Barrier { Wait::Memory } else { Wait::Fetch };
         match form {
             Form::Barrier => self.blocked = self.blocked.max(self.memory.stores_done),
-            _ => self.front_end.restart_at(self.blocked + self.core.timing.mispredict),
+            _ => self.front_end.restart_at(self.blocked + self.core.timing.mispredict, Wait::Fetch),
         }
         self.blocked
     }
 
     /// The last instruction was the branch at `pc`.
     #[inline(always)]
-    pub fn after_branch(&mut self, pc: u64, is_taken: bool, is_predicted: bool) {
+    pub fn after_branch(&mut self, branch: Branch, pc: u64, is_taken: bool, is_predicted: bool) {
         if is_taken {
-            self.front_end.follow(pc, self.cycle);
+            self.front_end.follow(branch, pc, self.cycle);
         }
         if !is_predicted {
             self.blocked = self.last_end.max(self.cycle + 1 + RECOVERY);
-            self.front_end.restart_at(self.last_end.saturating_sub(1) + self.core.timing.mispredict);
+            self.blocked_by = Wait::Mispredict;
+            let refetched = self.last_end.saturating_sub(1) + self.core.timing.mispredict;
+            self.front_end.restart_at(refetched, Wait::Mispredict);
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Pipes {
     /// As a ring: the low bits of a cycle's number, and the pipes that are taken in it.
     cycles: Box<[u32; HORIZON]>,
     taken: Box<[PipeSet; HORIZON]>,
+    /// While it is `Some`, it gets the number of each pipe that is taken.
+    pub log: Option<Vec<u8>>,
 }
 
 impl Pipes {
@@ -25,6 +27,7 @@ impl Pipes {
             sets: sets.iter().map(|&pipes| Set { pipes, full: 0..0 }).collect(),
             cycles: Box::new([0; HORIZON]),
             taken: Box::new([0; HORIZON]),
+            log: None,
         }
     }
 
@@ -55,6 +58,9 @@ impl Pipes {
         let taken = &mut self.taken[cycle as usize % HORIZON];
         let free = self.sets[usize::from(set)].pipes & !*taken;
         *taken |= free & free.wrapping_neg();
+        if let Some(log) = &mut self.log {
+            log.push(free.trailing_zeros() as u8);
+        }
         cycle
     }
 

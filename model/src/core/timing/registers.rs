@@ -43,6 +43,12 @@ impl Scoreboard {
         named(registers).map(ready).max().unwrap_or(0)
     }
 
+    /// Whether the last of these registers to have its value has it from a load.
+    pub fn is_latest_loaded(&self, lists: [&[Register]; 2]) -> bool {
+        let latest = lists.into_iter().flat_map(named).max_by_key(|&register| self.ready[register]);
+        latest.is_some_and(|register| self.producers[register] == Producer::Load)
+    }
+
     #[inline(always)]
     pub fn write(&mut self, registers: &[Register], ready: u64, producer: Producer) {
         for register in named(registers) {
