@@ -88,20 +88,6 @@ fn what_the_model_leaves_out_on_one_core_puts_the_whole_group_in_doubt() {
 }
 
 #[test]
-fn cores_that_would_share_their_l2_are_in_doubt_together_and_not_alone() {
-    let line = "run chase -p size=768K --cache warm --core 0-3 -e l2d_cache_refill";
-    for cpu in ["cortex-a72", "cortex-a53"] {
-        assert_all_in_doubt(
-            &measure(&format!("{line} --together --cpu {cpu}")),
-            "L2D_CACHE_REFILL",
-            "share one L2",
-        );
-    }
-    assert_all_counted(&measure(&format!("{line} --cpu cortex-a72")), "L2D_CACHE_REFILL");
-    assert_all_counted(&measure(&format!("{line} --together --cpu cortex-a55")), "L2D_CACHE_REFILL");
-}
-
-#[test]
 fn a_kernel_or_a_set_up_that_reads_the_timer_or_a_random_number_is_in_doubt() {
     let folder = Folder::new();
     let source = ".global timer, random, plain, seed

@@ -179,3 +179,50 @@ fn rusts_heap_serves_several_cores() {
         Folder::new().write("k.rs", source).measure("run k.rs --together -p x1=rank -e instructions");
     assert_eq!(returned(&results), [200, 400, 600, 800]);
 }
+
+#[test]
+fn cores_that_share_their_l2_compete_for_it_and_use_each_others_lines() {
+    let folder = Folder::new();
+    // Reads x2 lines four times, from x1 times 8 MiB on, in an order that no prefetcher follows.
+    let walk = "
+        .global walk
+    walk:
+        add x0, x0, x1, lsl #23; mov x3, #0; lsl x4, x2, #2; mov x7, #1031
+    1:  madd x5, x3, x7, xzr; udiv x6, x5, x2; msub x5, x6, x2, x5; lsl x5, x5, #6; ldr x5, [x0, x5]
+        add x3, x3, #1; cmp x3, x4; b.ne 1b; ret";
+    folder.write("walk.S", walk);
+    for (cpu, l2_lines) in [("cortex-a53", 8192), ("cortex-a72", 16384)] {
+        let lines = l2_lines * 3 / 4;
+        let refills = |options: &str| {
+            let results = folder.measure(&format!(
+                "run walk.S -p x2={lines} --cpu {cpu} --prefetch off -e l2d_cache_refill {options}"
+            ));
+            assert!(readings(&results).iter().all(|reading| reading["status"] == "counted"), "{results:#}");
+            values(&results, "L2D_CACHE_REFILL")
+                .iter()
+                .map(|refills| refills / f64::from(lines))
+                .collect::<Vec<_>>()
+        };
+        let alone = refills("");
+        assert!(
+            (alone[0] - 1.0).abs() < 0.01 && refills("--core 0,1") == [alone[0]; 2],
+            "{alone:?} on {cpu}"
+        );
+        // Twice that no longer fits, so most laps miss.
+        let apart = refills("--together --core 0,1 -p x1=rank");
+        assert!(apart.iter().all(|&laps| laps > 3.0), "{apart:?} on {cpu}");
+        let same = refills("--together --core 0,1");
+        assert!((same[0] + same[1] - 1.0).abs() < 0.01, "{same:?} on {cpu}");
+    }
+}
+
+#[test]
+fn a_line_that_passes_between_cores_that_share_their_l2_refills_only_l1d() {
+    for (cpu, leaves_l2) in [("cortex-a53", false), ("cortex-a72", false), ("cortex-a76", true)] {
+        let results = measure(&format!(
+            "run sharing --together --core 0,1 -p rounds=1000 --cpu {cpu} -e l1d_cache_refill,l2d_cache_refill"
+        ));
+        let [l1d, l2] = first(&results, ["L1D_CACHE_REFILL", "L2D_CACHE_REFILL"]);
+        assert!(l1d > 200 && (l2 > 200) == leaves_l2 && (l2 < 10) != leaves_l2, "{l1d} and {l2} on {cpu}");
+    }
+}

@@ -15,12 +15,10 @@ bitflags::bitflags! {
         const OUT_OF_STEP = 1 << 4;
         /// See [`reads_clock`].
         const CLOCK = 1 << 5;
-        /// No instruction: the cores of a group would share their L2.
-        const SHARED_L2 = 1 << 6;
     }
 }
 
-const NOTES: [(Caveats, &str); 7] = [
+const NOTES: [(Caveats, &str); 6] = [
     (
         Caveats::PREFETCH,
         "executed PRFM or another prefetch that the model ignores; it has those for data only, from QEMU 9.0",
@@ -33,7 +31,6 @@ const NOTES: [(Caveats, &str); 7] = [
         "the cores could not keep taking turns, as after a broadcast TLBI or a long sleep, so the counts may vary from run to run",
     ),
     (Caveats::CLOCK, "read the timer or a random number, so the counts may vary from run to run"),
-    (Caveats::SHARED_L2, "the real cores share one L2, and the model gives each its own"),
 ];
 
 /// Whether the instruction reads the system counter or a random number. An emulator takes both from its

@@ -21,10 +21,18 @@ const DATA_SIDE: &[Purpose] = &[Purpose::Load, Purpose::Store, Purpose::Prefetch
 const READS: &[Purpose] = &[Purpose::Load, Purpose::Prefetch, Purpose::Fetch];
 const ALL: &[Purpose] = &[Purpose::Load, Purpose::Store, Purpose::Prefetch, Purpose::Fetch];
 const PAST_L1: &[Served] = &[Served::L2, Served::L3, Served::OtherCore, Served::Memory];
-const PAST_L2: &[Served] = &[Served::L3, Served::OtherCore, Served::Memory];
 const CACHED: &[Served] =
     &[Served::L1, Served::L2, Served::L3, Served::OtherCore, Served::Memory, Served::NotFetched];
 const PAST_L1_TLB: &[Found] = &[Found::InL2Tlb, Found::ByWalk];
+
+/// Where the cores share their L2, a line from another core has not left it.
+fn past_l2(core: &Profile) -> &'static [Served] {
+    if core.has_shared_l2 {
+        &[Served::L3, Served::Memory]
+    } else {
+        &[Served::L3, Served::OtherCore, Served::Memory]
+    }
+}
 
 /// Whether a real core would count otherwise, however right the core file is: the model has no wrong
 /// path, guesses how its predictor and its pipeline work, and infers why an exception was taken.
@@ -185,9 +193,9 @@ impl RawCounts {
             }
             L2D_CACHE_WR => cache_event(CacheEvent::L2Write),
             L2D_CACHE => both(L2D_CACHE_RD, L2D_CACHE_WR)?,
-            L2D_CACHE_LMISS_RD => self.requested(ALL, PAST_L2),
+            L2D_CACHE_LMISS_RD => self.requested(ALL, past_l2(core)),
             L2D_CACHE_REFILL | L2D_CACHE_REFILL_RD => {
-                self.requested(ALL, PAST_L2) + if_counted(prefetches_past_l2)
+                self.requested(ALL, past_l2(core)) + if_counted(prefetches_past_l2)
             }
             // A store that misses reads its line, and a write to L2 is always of a whole one.
             L2D_CACHE_REFILL_WR => 0,
@@ -196,7 +204,9 @@ impl RawCounts {
             L2D_CACHE_WB_CLEAN => cache_event(CacheEvent::L2Cleaned),
             L2D_CACHE_WB => both(L2D_CACHE_WB_VICTIM, L2D_CACHE_WB_CLEAN)?,
             L2D_CACHE_INVAL => cache_event(CacheEvent::L2Invalidated),
-            BUS_ACCESS_RD => BEATS * (self.requested(ALL, PAST_L2) + prefetches_past_l2) + uncached(Load),
+            BUS_ACCESS_RD => {
+                BEATS * (self.requested(ALL, past_l2(core)) + prefetches_past_l2) + uncached(Load)
+            }
             BUS_ACCESS_WR => BEATS * count(L2D_CACHE_WB)? + uncached(Store),
             BUS_ACCESS => both(BUS_ACCESS_RD, BUS_ACCESS_WR)?,
 

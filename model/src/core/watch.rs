@@ -16,7 +16,7 @@ pub struct Bypass {
     /// A counter's event is no reason to model the pipeline.
     pub pipeline: bool,
     /// This core's misses and write-backs go straight to memory, so they cannot evict another core's lines.
-    pub l3: bool,
+    pub shared_caches: bool,
 }
 
 impl<'a> CoreModel<'a> {
@@ -37,7 +37,7 @@ impl<'a> CoreModel<'a> {
     pub fn set_bypass(&mut self, bypass: Bypass) {
         if bypass != self.bypass {
             self.bypass = bypass;
-            self.caches.bypasses_l3 = bypass.l3;
+            self.caches.bypass_shared_caches(bypass.shared_caches);
             self.choose_what_to_watch();
         }
     }

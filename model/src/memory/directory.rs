@@ -118,6 +118,10 @@ impl Directory {
         sharers
     }
 
+    pub fn is_in_others(&self, core: usize, line: Line) -> bool {
+        self.change(core, line, |old| old).held_it()
+    }
+
     /// The core gets a copy to read.
     pub fn share(&self, core: usize, line: Line) -> Sharers {
         self.change(core, line, |old| if old >> core & 1 == 1 { old } else { old & !OWNED | 1 << core })
@@ -135,8 +139,8 @@ impl Directory {
     }
 
     /// Every other core writes the line back, and drops it if `invalidate`. The core has done so itself.
-    pub fn clean(&self, core: usize, line: Line, invalidate: bool) {
-        self.change(core, line, |old| if invalidate { 0 } else { old & HOLDERS });
+    pub fn clean(&self, core: usize, line: Line, invalidate: bool) -> Sharers {
+        self.change(core, line, |old| if invalidate { 0 } else { old & HOLDERS })
     }
 
     /// Another core that owns the line writes it back.

@@ -1,4 +1,4 @@
-//! What the cores have in common, behind their L2s: the directory, an L3 if there is one, and RAM.
+//! What the cores have in common: the directory, their L2 if they share it, an L3 if there is one, and RAM.
 //!
 //! The L3 takes every line that it is asked for, and every write-back. It never takes a line away
 //! from a core, so it is neither inclusive nor exclusive.
@@ -20,6 +20,7 @@ pub trait Ram: Sync {
 pub struct SharedSide<'a> {
     pub(crate) ram: &'a dyn Ram,
     pub(super) directory: Directory,
+    pub(super) l2: Option<Mutex<TagArray>>,
     l3: Option<Mutex<TagArray>>,
 }
 
@@ -30,7 +31,9 @@ fn written_back(line: Option<Victim>) -> CacheEvents {
 impl<'a> SharedSide<'a> {
     pub fn new(config: &Config, ram: &'a dyn Ram) -> Self {
         let l3 = config.profile.l3().map(|level| Mutex::new(TagArray::new(level)));
-        Self { ram, directory: Directory::new(config.cores, config.monitor()), l3 }
+        let shares_l2 = config.profile.has_shared_l2 && config.cores > 1;
+        let l2 = shares_l2.then(|| Mutex::new(TagArray::new(config.profile.l2)));
+        Self { ram, directory: Directory::new(config.cores, config.monitor()), l2, l3 }
     }
 
     #[inline(always)]
@@ -74,8 +77,8 @@ impl<'a> SharedSide<'a> {
     }
 
     pub(super) fn empty(&self) {
-        if let Some(mut l3) = self.l3() {
-            l3.clear();
+        for cache in self.l2.iter().chain(&self.l3) {
+            cache.lock().expect("no panic is survived").clear();
         }
     }
 

@@ -219,7 +219,7 @@ pub struct Profile {
     pub l1d: Level,
     pub l2: Level,
     pub inclusion: Inclusion,
-    /// On the real chip. The model gives each core its own.
+    /// All cores have one L2.
     pub has_shared_l2: bool,
     pub l3: Level,
     pub memory_latency: u64,

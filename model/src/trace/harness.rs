@@ -45,7 +45,7 @@ impl Trace<'_> {
             data_caches: is_rehearsing,
             pipeline: is_rehearsing || !is_in_sample,
             // An idle core wakes whenever the host lets it, and its polling must not sway a measured core's counts.
-            l3: is_idle && self.machine.config.cores > 1,
+            shared_caches: is_idle && self.machine.config.cores > 1,
         });
     }
 

@@ -47,9 +47,6 @@ impl Trace<'_> {
         let machine = self.machine;
         self.membership.turn_ends = None;
         self.membership.rank = rank.into();
-        if ranks > 1 && machine.config.profile.has_shared_l2 {
-            self.caveats |= Caveats::SHARED_L2;
-        }
         let arrive = || machine.turns.arrive(rank.into(), ranks.into(), pace, || machine.transfers.forget());
         let release =
             machine.turns.leave(rank.into(), *self.membership.barrier.get_or_insert_with(arrive))?;

@@ -40,7 +40,7 @@ impl PrivateCaches<'_> {
         if is_coherent {
             directory.clean(self.number, line, invalidate);
         }
-        if let Some(found) = self.l2.flush(line, invalidate) {
+        if let Some(found) = self.l2.maintain(|l2| l2.flush(line, invalidate)) {
             events = events
                 + CacheEvents::when(invalidate, CacheEvent::L2Invalidated)
                 + self.leave_l2(found, false, CacheEvent::L2Cleaned);
@@ -60,7 +60,7 @@ impl PrivateCaches<'_> {
                 events
             }
             1 => {
-                let Some(found) = self.l2.flush_operand(operand, invalidate) else {
+                let Some(found) = self.l2.maintain(|l2| l2.flush_operand(operand, invalidate)) else {
                     return CacheEvents::NONE;
                 };
                 let dirty_above = invalidate && self.design.inclusive && self.back_invalidate(found.line);
@@ -72,9 +72,9 @@ impl PrivateCaches<'_> {
         }
     }
 
-    /// Drops every line of this core's, and of the L3.
+    /// Drops every line of this core's, and of the caches that it shares.
     pub fn empty(&mut self) {
-        for cache in [&mut self.l1i, &mut self.l1d, &mut self.l2] {
+        for cache in [&mut self.l1i, &mut self.l1d, &mut self.l2.own] {
             if self.design.is_coherent {
                 for line in cache.lines() {
                     self.shared.directory.release(self.number, line);

@@ -1,6 +1,7 @@
-//! One core's L1I, L1D and L2, and what moves between them.
+//! One core's L1I, L1D and L2, and what moves between them. On some cores the L2 is [shared](l2).
 
 mod coherence;
+mod l2;
 mod maintenance;
 #[cfg(test)]
 mod reference;
@@ -16,6 +17,7 @@ use crate::{
     config::Config,
     profile::{Fills, Inclusion, Replacement},
 };
+use l2::{L2, L2Design};
 pub use maintenance::Maintenance;
 
 /// Stores that each began where the last one ended.
@@ -29,7 +31,7 @@ struct StoreRun {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Design {
     l1d: Organisation,
-    l2: Organisation,
+    l2: L2Design,
     inclusive: bool,
     /// What the prefetcher fills for loads, and for stores.
     prefetch: [Fills; 2],
@@ -41,7 +43,7 @@ impl Design {
     /// That of most cores. The paths that every access takes are compiled once more for it.
     const COMMON: Self = Self {
         l1d: Organisation::new(4, Replacement::PseudoLru),
-        l2: Organisation::new(8, Replacement::Lru),
+        l2: L2Design { organisation: Organisation::new(8, Replacement::Lru), is_shared: false },
         inclusive: true,
         prefetch: [Fills::L2; 2],
         is_coherent: false,
@@ -51,15 +53,15 @@ impl Design {
 /// Methods with a `COMMON` parameter may be given `true` only if [`Self::has_common_design`].
 pub struct PrivateCaches<'a> {
     pub has_common_design: bool,
-    /// This core's misses and write-backs go straight to memory, so they cannot evict another core's lines.
-    pub bypasses_l3: bool,
+    /// See [`Self::bypass_shared_caches`].
+    bypasses_l3: bool,
     shared: &'a SharedSide<'a>,
     /// The core's number, and what the others have asked of it.
     number: usize,
     inbox: &'a Inbox,
     l1i: TagArray,
     l1d: TagArray,
-    l2: TagArray,
+    l2: L2<'a>,
     streaming_lines: u64,
     design: Design,
     prefetcher: Prefetcher,
@@ -71,10 +73,11 @@ pub struct PrivateCaches<'a> {
 impl<'a> PrivateCaches<'a> {
     pub fn new(config: &Config, shared: &'a SharedSide<'a>, number: usize) -> Self {
         let profile = &config.profile;
-        let [l1i, l1d, l2] = [profile.l1i, profile.l1d, profile.l2].map(TagArray::new);
+        let [l1i, l1d] = [profile.l1i, profile.l1d].map(TagArray::new);
+        let l2 = L2::new(profile.l2, shared.l2.as_ref());
         let design = Design {
             l1d: l1d.organisation,
-            l2: l2.organisation,
+            l2: l2.design(),
             inclusive: profile.inclusion == Inclusion::Inclusive,
             prefetch: [profile.prefetcher.loads, profile.prefetcher.stores]
                 .map(|fills| if config.prefetch { fills } else { Fills::Nothing }),
@@ -97,6 +100,12 @@ impl<'a> PrivateCaches<'a> {
             prefetched: [None; 2],
             run,
         }
+    }
+
+    /// While it is on, this core's misses and write-backs go straight to memory, so they cannot evict another core's lines.
+    pub fn bypass_shared_caches(&mut self, is_on: bool) {
+        self.bypasses_l3 = is_on;
+        self.l2.is_bypassed = is_on;
     }
 
     #[inline(always)]
@@ -190,7 +199,9 @@ impl<'a> PrivateCaches<'a> {
 
     #[inline(always)]
     fn refill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> AccessResult {
-        let AccessResult { served, events } = if self.l2.hit(design.l2, line, false) {
+        let AccessResult { served, events } = if design.l2.is_shared {
+            self.read_for_l1d_from_shared_l2(line)
+        } else if self.l2.hit(design.l2, line, false) {
             Served::L2.into()
         } else if design.inclusive {
             self.refill_l2(design, line)
@@ -233,6 +244,7 @@ impl<'a> PrivateCaches<'a> {
         events
             + match served {
                 Served::L2 => CacheEvent::PrefetchFromL2,
+                Served::OtherCore if self.design::<COMMON>().l2.is_shared => CacheEvent::PrefetchFromL2,
                 Served::Memory => CacheEvent::PrefetchFromMemory,
                 _ => CacheEvent::PrefetchFromNearby,
             }
@@ -261,7 +273,11 @@ impl<'a> PrivateCaches<'a> {
 
     #[inline(always)]
     fn fill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> CacheEvents {
-        match self.l1d.fill(design.l1d, line, dirty, |_| false) {
+        let victim = self.l1d.fill(design.l1d, line, dirty, |_| false);
+        if let Some(victim) = victim.filter(|_| design.l2.is_shared) {
+            self.after_eviction(design, victim.line);
+        }
+        match victim {
             Some(Victim { line, dirty: true, .. }) => self.write_l2(line) + CacheEvent::L1dVictim,
             Some(Victim { line, .. }) if !design.inclusive && !self.l2.hit(design.l2, line, false) => {
                 self.fill_l2(design, line, false)
@@ -299,7 +315,12 @@ impl<'a> PrivateCaches<'a> {
     #[inline(always)]
     fn fill_l2(&mut self, design: Design, line: Line, dirty: bool) -> CacheEvents {
         let l1d = &self.l1d;
-        let keep = move |old| design.inclusive && l1d.contains(design.l1d, old);
+        let directory = &self.shared.directory;
+        let number = self.number;
+        let is_above = move |old| {
+            l1d.contains(design.l1d, old) || design.l2.is_shared && directory.is_in_others(number, old)
+        };
+        let keep = move |old| design.inclusive && is_above(old);
         let Some(gone) = self.l2.fill(design.l2, line, dirty, keep) else { return CacheEvents::NONE };
         let dirty_above = gone.was_to_be_kept && self.back_invalidate(gone.line);
         self.after_eviction(design, gone.line);
@@ -316,10 +337,12 @@ impl<'a> PrivateCaches<'a> {
         }
     }
 
-    /// Takes a line that is leaving an inclusive L2 out of L1D too. Returns whether it was dirty.
+    /// Takes a line that is leaving an inclusive L2 out of each L1D above it. Returns whether it was dirty.
     #[cold]
     fn back_invalidate(&mut self, line: Line) -> bool {
-        self.l1d.flush(line, true).is_some_and(|found| found.dirty)
+        let is_dirty_elsewhere =
+            self.design.l2.is_shared && self.shared.directory.clean(self.number, line, true).owned_it();
+        self.l1d.flush(line, true).is_some_and(|found| found.dirty) || is_dirty_elsewhere
     }
 
     /// Ends every stream, as a change of address space does.

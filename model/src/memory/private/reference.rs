@@ -131,7 +131,7 @@ proptest! {
                 caches.obey_snoops(drop);
             }
             for line in 0..24 {
-                let copies = |caches: &PrivateCaches| [&caches.l1d, &caches.l2].map(|cache| cache.is_dirty(line));
+                let copies = |caches: &PrivateCaches| [&caches.l1d, &caches.l2.own].map(|cache| cache.is_dirty(line));
                 let holders: Vec<_> = all.iter().map(copies).filter(|copies| *copies != [None; 2]).collect();
                 assert!(holders.len() == 1 || !holders.as_flattened().contains(&Some(true)), "line {line}: {holders:?}");
             }
