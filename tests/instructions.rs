@@ -1,8 +1,9 @@
 //! The speed of single instructions: as `probe --instructions` finds it, and as others have measured it on real cores.
 
 use crate::harness::*;
+use baremeter_model::isa::{Form, Operation, Register};
 use serde_json::Value;
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path};
 
 fn timed(results: &Value) -> &[Value] {
     results["probed"][0]["instructions"].as_array().unwrap()
@@ -116,6 +117,16 @@ fn published() -> Vec<Published> {
     rows
 }
 
+const NOP: u32 = 0xd503_201f;
+
+/// An instruction's form, and what decides which chains it can have.
+fn likeness(opcode: u32) -> (Form, [bool; 4]) {
+    let Operation { form, sources, late_sources, results, updated_base, .. } = Operation::decode(opcode);
+    let can_chain = sources.iter().any(|source| source.bank() == results[0].bank());
+    let has_late = late_sources[0] != Register::NONE;
+    (form, [can_chain, has_late, updated_base != Register::NONE, form.is_load() && opcode >> 30 == 3])
+}
+
 /// The share of the forms whose every figure is within 10%. One that no loop can time, such as a branch, is not.
 fn share_within_a_tenth(cpu: &str, column: usize) -> f64 {
     let rows = published();
@@ -131,16 +142,17 @@ fn share_within_a_tenth(cpu: &str, column: usize) -> f64 {
     let opcodes = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
     let has_figure = |(row, _): &(&Published, u32)| row.figures[column].or(row.figures[column + 1]).is_some();
     let rows: Vec<(&Published, u32)> = rows.iter().zip(opcodes).filter(has_figure).collect();
-    let is_timed = |opcode: &u32| opcode >> 26 & 7 != 0b101 || *opcode == 0xd503_201f;
-    let distinct: BTreeSet<String> =
-        rows.iter().map(|row| row.1).filter(is_timed).map(|opcode| format!("{opcode:08x}")).collect();
-    let results =
-        folder.measure(&format!("probe --cpu {cpu} --opcode {}", Vec::from_iter(distinct).join(",")));
+    // Instructions of one form that use their registers alike take as long as each other, so one stands for all.
+    let mut stand_ins = BTreeMap::new();
+    for &(_, opcode) in rows.iter().filter(|row| row.1 >> 26 & 7 != 0b101 || row.1 == NOP) {
+        stand_ins.entry(likeness(opcode)).or_insert(format!("{opcode:08x}"));
+    }
+    let opcodes: Vec<&str> = stand_ins.values().map(String::as_str).collect();
+    let results = folder.measure(&format!("probe --cpu {cpu} --opcode {}", opcodes.join(",")));
     let is_close = |&&(row, opcode): &&(&Published, u32)| {
-        let own = timed(&results)
-            .iter()
-            .find(|one| one["opcode"] == format!("{opcode:08x}"))
-            .unwrap_or(&Value::Null);
+        let stand_in = stand_ins.get(&likeness(opcode)).map(String::as_str);
+        let own =
+            timed(&results).iter().find(|one| one["opcode"].as_str() == stand_in).unwrap_or(&Value::Null);
         let late = own["late"].as_f64().filter(|_| row.form.contains("acc. fwd."));
         let modelled = [late.or(own["latency"].as_f64()), own["per_cycle"].as_f64()];
         let published = &row.figures[column..column + 2];
@@ -163,11 +175,22 @@ fn share_within_a_tenth(cpu: &str, column: usize) -> f64 {
 #[ignore = "needs BAREMETER_DATA"]
 fn most_instructions_are_within_a_tenth_of_suzukis_figures_with_data() {
     let cores = [
-        ("cortex-a53", 0, 85.0),
-        ("cortex-a72", 2, 85.0),
-        ("neoverse-n1", 4, 85.0),
-        ("neoverse-v1", 6, 85.0),
+        ("cortex-a53", 0, 93.0),
+        ("cortex-a72", 2, 93.0),
+        ("neoverse-n1", 4, 93.5),
+        ("neoverse-v1", 6, 90.5),
     ];
     let shares = cores.map(|(cpu, column, _)| share_within_a_tenth(cpu, column));
     assert!(shares.iter().zip(cores).all(|(&share, core)| share >= core.2), "{shares:?}");
+}
+
+#[test]
+#[ignore = "needs BAREMETER_DATA, and downloads a crate"]
+fn openssl_takes_as_long_as_on_real_cores_with_data_with_crates_with_gnu_libraries() {
+    let script = Path::new(&needed("BAREMETER_DATA")).join("accuracy/accuracy.py");
+    let report = Folder::new().tool(&format!("python3 -B '{}' '{PROGRAM}'", script.display())).ok().out;
+    let last = report.lines().last().unwrap();
+    let figures: Vec<f64> = last.split([' ', '%', 'x']).filter_map(|word| word.parse().ok()).collect();
+    // The median error in percent, and the factor by which the worst row is off.
+    assert!(figures[0] <= 3.5 && figures[1] <= 1.3, "{report}");
 }

@@ -242,3 +242,27 @@ fn core_bound_loops_take_about_as_long_as_llvm_mca_says_with_llvm_mca() {
     println!("{errors:.3?}");
     assert!(errors.len() == 50 && errors[25] < 0.15, "{errors:?}");
 }
+
+#[test]
+fn a_warm_loop_is_no_slower_than_a_cold_one() {
+    let folder = Folder::new();
+    folder.write("chain.S", ".global chain\nchain:\n1: mul x2, x2, x2; subs x1, x1, #1; b.ne 1b; ret");
+    let [cold, warm] = ["cold", "warm"].map(|cache| {
+        counts(&folder.measure(&format!("run chain.S -p x1=1000 --cache {cache} -e cycles")), "CPU_CYCLES")[0]
+    });
+    // A multiply takes two cycles. The empty kernel's return is taken off, although here it overlaps them.
+    assert!(warm <= cold && (1998..=2002).contains(&warm), "{cold} and {warm}");
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn a_matrix_is_summed_faster_by_rows_than_by_columns_with_c() {
+    for options in ["", "--cache warm", "--cpu neoverse-v2", "--cpu cortex-a76 --cache warm"] {
+        let results = measure(&format!(
+            "run '{0}:by_rows' '{0}:by_columns' -e cycles {options}",
+            checkout("examples/matrix.c").display()
+        ));
+        let cycles = counts(&results, "CPU_CYCLES");
+        assert!(3 * cycles[0] < 2 * cycles[1], "{cycles:?} with {options}");
+    }
+}

@@ -24,12 +24,6 @@ fn within_percent(percent: f64, published: f64, modelled: f64) {
     assert!((modelled - published).abs() <= published * percent / 100.0, "{modelled}, not {published}");
 }
 
-#[track_caller]
-fn within_twofold(published: f64, modelled: f64) {
-    println!("published {published}, modelled {modelled}");
-    assert!((0.5..=2.0).contains(&(modelled / published)), "{modelled}, not {published}");
-}
-
 #[test]
 fn slots_a_page_apart_miss_l1d_and_the_tlb_as_on_a_cortex_a72() {
     let misses = |slots, apart, event| {
@@ -39,21 +33,24 @@ fn slots_a_page_apart_miss_l1d_and_the_tlb_as_on_a_cortex_a72() {
         )
     };
     assert!(misses(32, 64, "L1D_CACHE_REFILL") < 0.001 && misses(16, 4096, "L1D_TLB_REFILL") < 0.001);
-    within_percent(10.0, 0.985, misses(32, 4096, "L1D_CACHE_REFILL"));
-    within_percent(10.0, 0.947, misses(8192, 4096, "L1D_TLB_REFILL"));
+    within_percent(2.0, 0.985, misses(32, 4096, "L1D_CACHE_REFILL"));
+    within_percent(6.0, 0.947, misses(8192, 4096, "L1D_TLB_REFILL"));
 }
 
 #[test]
 fn a_strided_walk_misses_and_waits_as_on_a_cortex_a76() {
     let events = "l1d_cache_refill,l2d_cache_refill,l1d_tlb_refill,dtlb_walk,@topdown";
     let results = workload("strided", &format!("--cpu cortex-a76 -e {events}"));
-    for (key, published) in
-        [("l1d_cache_mpki", 83.5), ("l2_cache_mpki", 42.9), ("l1d_tlb_mpki", 21.9), ("dtlb_mpki", 19.5)]
-    {
-        within_twofold(published, metric(&results, key));
+    for (key, published, percent) in [
+        ("l1d_cache_mpki", 83.5, 22.0),
+        ("l2_cache_mpki", 42.9, 60.0),
+        ("l1d_tlb_mpki", 21.9, 1.0),
+        ("dtlb_mpki", 19.5, 9.0),
+    ] {
+        within_percent(percent, published, metric(&results, key));
     }
-    within_twofold(22.6, per_round(&results, "CPU_CYCLES"));
-    within_twofold(84.0, metric(&results, "backend_stalled_cycles"));
+    within_percent(40.0, 22.6, per_round(&results, "CPU_CYCLES"));
+    within_percent(4.0, 84.0, metric(&results, "backend_stalled_cycles"));
 }
 
 #[test]
@@ -65,8 +62,8 @@ fn prfm_makes_that_walk_faster_with_qemu_10_with_qemu_11() {
         assert_eq!(with["results"][0]["notes"], serde_json::json!([]));
         per_round(&with, "CPU_CYCLES") / per_round(&without, "CPU_CYCLES")
     });
-    within_twofold(0.49, ratios[0]);
-    assert!(ratios[0] < 0.8 && ratios[0] == ratios[1], "{ratios:?}");
+    within_percent(24.0, 0.49, ratios[0]);
+    assert!(ratios[0] == ratios[1], "{ratios:?}");
 }
 
 #[test]
@@ -80,10 +77,10 @@ fn a_matrix_product_misses_as_on_a_cortex_a72_with_c() {
             results["results"].as_array().unwrap().iter().find(|result| result["kernel"] == kernel).unwrap();
         result["events"][event]["value"].as_f64().unwrap() * 500.0 / 1e6
     };
-    within_percent(10.0, 1096.0, millions("textbook", "L1D_CACHE_REFILL_RD"));
-    within_twofold(125.0, millions("textbook", "L2D_CACHE_REFILL_RD"));
-    within_twofold(9.6, millions("interchanged", "L1D_CACHE_REFILL_RD"));
-    within_twofold(125.5, millions("interchanged", "L2D_CACHE_REFILL_RD"));
+    within_percent(3.0, 1096.0, millions("textbook", "L1D_CACHE_REFILL_RD"));
+    within_percent(1.0, 125.0, millions("textbook", "L2D_CACHE_REFILL_RD"));
+    within_percent(34.0, 9.6, millions("interchanged", "L1D_CACHE_REFILL_RD"));
+    within_percent(1.0, 125.5, millions("interchanged", "L2D_CACHE_REFILL_RD"));
 }
 
 #[test]
@@ -95,7 +92,7 @@ fn a_random_branch_is_wrong_half_the_time_as_on_a_cortex_a72() {
         )
     });
     assert!(steady < 0.001, "{steady}");
-    within_percent(10.0, 0.5, random);
+    within_percent(1.0, 0.5, random);
 }
 
 #[test]
@@ -104,10 +101,10 @@ fn a_loop_of_divides_has_the_mix_and_the_time_of_a_neoverse_n1() {
     for (class, published) in
         [("load", 16.7), ("store", 16.6), ("integer_dp", 33.6), ("scalar_fp", 16.5), ("branch", 16.7)]
     {
-        within_percent(10.0, published, metric(&results, &format!("{class}_percentage")));
+        within_percent(2.0, published, metric(&results, &format!("{class}_percentage")));
     }
-    within_percent(25.0, 16.9, per_round(&results, "CPU_CYCLES"));
-    within_percent(25.0, 88.0, metric(&results, "backend_stalled_cycles"));
+    within_percent(7.0, 16.9, per_round(&results, "CPU_CYCLES"));
+    within_percent(2.0, 88.0, metric(&results, "backend_stalled_cycles"));
 }
 
 #[test]
@@ -115,13 +112,17 @@ fn chains_take_as_long_as_on_a_cortex_a72() {
     for (link, published) in [("add x1, x1, x1", 1.0), ("mul x1, x1, x1", 5.0), ("ldr x0, [x0]", 4.0)] {
         let results =
             measure(&format!("run --cpu cortex-a72 --init 'str x0, [x0]' --asm '{link}' -e cycles"));
-        within_percent(25.0, published, values(&results, "CPU_CYCLES")[0]);
+        within_percent(1.0, published, values(&results, "CPU_CYCLES")[0]);
     }
 }
 
 #[test]
 fn write_eviction_takes_as_long_as_in_arms_simulation() {
-    within_twofold(8622.0, values(&measure("run write_eviction -p lines=150 -e cycles"), "CPU_CYCLES")[0]);
+    within_percent(
+        6.0,
+        8622.0,
+        values(&measure("run write_eviction -p lines=150 -e cycles"), "CPU_CYCLES")[0],
+    );
 }
 
 #[test]
@@ -140,7 +141,7 @@ fn a_chase_shows_each_cores_latencies() {
             "CPU_CYCLES",
         );
         for ((cycles, kib), published) in cycles.into_iter().zip([16, l2_kib]).zip(published) {
-            within_percent(25.0, published, cycles / f64::from(kib * 16));
+            within_percent(15.0, published, cycles / f64::from(kib * 16));
         }
     }
 }
@@ -155,7 +156,7 @@ fn false_sharing_misses_as_on_a_cortex_a72() {
     };
     let adjacent = misses(4);
     let padded = misses(64);
-    within_twofold(4_955_727.0, adjacent);
+    within_percent(2.0, 4_955_727.0, adjacent);
     assert!(padded < adjacent / 100.0, "{padded}");
 }
 
@@ -163,6 +164,36 @@ fn false_sharing_misses_as_on_a_cortex_a72() {
 fn a_line_passes_between_cores_as_on_graviton() {
     for (cpu, published) in [("neoverse-n1", 118.0), ("neoverse-v1", 120.0)] {
         let results = measure(&format!("run pingpong --together --core 0,1 --cpu {cpu}"));
-        within_percent(25.0, published, results["results"][0]["hand_over"].as_f64().unwrap());
+        within_percent(1.0, published, results["results"][0]["hand_over"].as_f64().unwrap());
+    }
+}
+
+#[test]
+fn copy_and_fill_take_as_long_as_on_each_board() {
+    const LINES: f64 = 524_288.0;
+    for (cpu, published) in [
+        ("cortex-a53", [51.7, 11.5]),
+        ("cortex-a55", [38.9, 15.2]),
+        ("cortex-a72", [35.0, 15.4]),
+        ("cortex-a76", [29.2, 13.3]),
+        ("cortex-a78", [13.5, 4.7]),
+        ("neoverse-n1", [9.9, 4.0]),
+    ] {
+        let file = checkout("tests/fixtures/published.S");
+        let results = measure(&format!(
+            "run '{0}:copy' '{0}:fill' -p x1={LINES} --cpu {cpu} -e cycles",
+            file.display()
+        ));
+        let cycles = values(&results, "CPU_CYCLES");
+        within_percent(15.0, published[0], cycles[0] / LINES);
+        within_percent(7.0, published[1], cycles[1] / LINES);
+    }
+}
+
+#[test]
+fn a_jump_with_one_new_bit_is_wrong_half_the_time() {
+    for cpu in ["cortex-a53", "cortex-a72", "neoverse-n2"] {
+        let results = workload("dispatch", &format!("--cpu {cpu} -e branch-misses"));
+        within_percent(1.0, 0.5, per_round(&results, "BR_MIS_PRED"));
     }
 }

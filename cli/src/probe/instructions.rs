@@ -9,7 +9,7 @@ use baremeter_model::{
 use baremeter_protocol::program::Program;
 
 /// So many instructions' loops go into one upload.
-const BATCH: usize = 64;
+const BATCH: usize = 16;
 /// A figure that is within this share of what the base gives leaves the base's row as it is.
 const CLOSE: f64 = 0.07;
 

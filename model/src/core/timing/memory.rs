@@ -213,14 +213,31 @@ impl<'a> MemoryWaits<'a> {
         arrival
     }
 
-    /// When a load that hits L1D has its value. What a store has just written comes from that store.
+    /// When a load that hits L1D has its value. What a store has just written comes from that store. That is
+    /// slow if the load must put a word together from the store's bytes and others.
+    #[inline(always)]
     fn hit(&self, load: &Accessed, start: u64) -> u64 {
-        let from = |(word, bytes): (u64, u8)| match self.stored[Self::place(word)] {
-            store if store.word != word || store.bytes & bytes == 0 => self.arrival(load.line),
-            store if store.bytes & bytes == bytes => store.ready + self.core.timing.forward,
-            store => self.arrival(load.line).max(store.ready + self.core.timing.forward_part),
-        };
-        words(load).map(from).fold(start + self.core.l1d.latency, u64::max)
+        let timing = &self.core.timing;
+        let mut end = start + self.core.l1d.latency;
+        let mut previous = None;
+        for (word, bytes) in words(load) {
+            let store = self.stored[Self::place(word)];
+            let ready = if store.word == word && store.bytes & bytes != 0 { store.ready } else { 0 };
+            if ready == 0 || store.bytes & bytes != bytes {
+                end = end.max(self.arrival(load.line));
+            }
+            if ready > 0 {
+                end = end.max(
+                    ready + if store.bytes & bytes == bytes { timing.forward } else { timing.forward_part },
+                );
+            }
+            if let Some(other) =
+                previous.replace(ready).filter(|&other| other != ready && !load.address.is_multiple_of(WORD))
+            {
+                end = end.max(ready.max(other) + timing.forward_part);
+            }
+        }
+        end
     }
 
     #[inline(always)]
