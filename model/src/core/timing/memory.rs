@@ -299,7 +299,7 @@ impl<'a> MemoryWaits<'a> {
     }
 
     /// When an instruction that starts these accesses at `start` is done. `data_ready` is of a store's data.
-    #[inline(never)]
+    #[inline(always)]
     pub fn wait_for(&mut self, accesses: &[Accessed], start: u64, data_ready: u64) -> u64 {
         accesses.iter().fold(0, |end, access| end.max(self.one(access, start, data_ready)))
     }

@@ -11,6 +11,7 @@ mod costs;
 mod front_end;
 mod memory;
 mod pipes;
+mod queue;
 mod registers;
 mod streams;
 mod time;
@@ -29,8 +30,8 @@ use front_end::FrontEnd;
 pub use memory::{Accessed, latency_of};
 use memory::{MemoryWaits, is_split};
 use pipes::{Booking, Pipes};
+use queue::IssueQueue;
 use registers::{Producer, Scoreboard};
-use std::{cmp::Reverse, collections::BinaryHeap};
 pub use time::{Side, Time};
 pub use transfers::Transfers;
 use waits::{Passage, Waits};
@@ -57,8 +58,8 @@ pub struct Pipeline<'a> {
     /// When each of the last instructions retired, as a ring. The next waits for the `oldest`.
     reorder_buffer: Vec<u64>,
     oldest: usize,
-    /// For each issue queue, when each of its entries is free. An in-order core has none.
-    issue_queues: Vec<BinaryHeap<Reverse<u64>>>,
+    /// An in-order core has none.
+    issue_queues: Vec<IssueQueue>,
     /// When the last instruction finished, and when all so far have.
     last_end: u64,
     pub finished: u64,
@@ -70,7 +71,7 @@ pub struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub fn new(core: &'a Profile, costs: &Costs) -> Self {
         let queues = if core.timing.order == Order::Out { &costs.queues[..] } else { &[] };
-        let entries = |pipes: u32| vec![Reverse(0); pipes as usize * core.timing.issue_queue as usize];
+        let entries = |pipes: u32| pipes as usize * core.timing.issue_queue as usize;
         Self {
             core,
             cycle: 0,
@@ -82,7 +83,7 @@ impl<'a> Pipeline<'a> {
             registers: Scoreboard::new(),
             reorder_buffer: vec![0; core.timing.reorder_buffer as usize],
             oldest: 0,
-            issue_queues: queues.iter().map(|pipes| entries(pipes.count_ones()).into()).collect(),
+            issue_queues: queues.iter().map(|pipes| IssueQueue::new(entries(pipes.count_ones()))).collect(),
             last_end: 0,
             finished: 0,
             pipes: Pipes::new(&costs.sets),
@@ -131,8 +132,8 @@ impl<'a> Pipeline<'a> {
     #[inline(always)]
     fn enter(&mut self, queue: Option<u16>, time: &mut Time) {
         self.find_slot(time);
-        let entry = queue.and_then(|queue| self.issue_queues.get(usize::from(queue))?.peek());
-        let has_room = self.reorder_buffer[self.oldest].max(entry.map_or(0, |free| free.0));
+        let queue = queue.and_then(|queue| self.issue_queues.get(usize::from(queue)));
+        let has_room = self.reorder_buffer[self.oldest].max(queue.map_or(0, IssueQueue::has_room_at));
         if has_room.max(self.blocked) > self.cycle {
             self.waits.entry = if has_room > self.blocked { self.waits.last } else { self.blocked_by };
             self.stall(has_room.max(self.blocked), Side::Back, time);
@@ -158,15 +159,14 @@ impl<'a> Pipeline<'a> {
         let booking = self.pipes.book(cost.demands(), ready);
         if booking.start > self.cycle
             && let Some(queue) = cost.queue.and_then(|queue| self.issue_queues.get_mut(usize::from(queue)))
-            && let Some(mut entry) = queue.peek_mut()
         {
-            *entry = Reverse(booking.start);
+            queue.hold_until(booking.start);
         }
         booking
     }
 
     /// When an instruction that has its pipes at `start` is done with memory.
-    #[inline(always)]
+    #[inline(never)]
     fn access(&mut self, cost: &Cost, accesses: &[Accessed], mut start: u64, operands: &Operands) -> u64 {
         let is_store = accesses[0].purpose == Purpose::Store;
         if let Some(first) = cost.demands().first().filter(|_| is_split(accesses, self.core)) {

@@ -12,11 +12,16 @@ struct Set {
     full: Range<u64>,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Cycle {
+    number: u64,
+    taken: PipeSet,
+}
+
 pub struct Pipes {
     sets: Vec<Set>,
-    /// As a ring: the low bits of a cycle's number, and the pipes that are taken in it.
-    cycles: Box<[u32; HORIZON]>,
-    taken: Box<[PipeSet; HORIZON]>,
+    /// As a ring.
+    cycles: Box<[Cycle; HORIZON]>,
     /// While it is `Some`, it gets the number of each pipe that is taken.
     pub log: Option<Vec<u8>>,
 }
@@ -25,39 +30,42 @@ impl Pipes {
     pub fn new(sets: &[PipeSet]) -> Self {
         Self {
             sets: sets.iter().map(|&pipes| Set { pipes, full: 0..0 }).collect(),
-            cycles: Box::new([0; HORIZON]),
-            taken: Box::new([0; HORIZON]),
+            cycles: Box::new([Cycle::default(); HORIZON]),
             log: None,
         }
     }
 
-    /// The first cycle from `from` on in which a pipe of the set is free.
+    /// The first cycle from `from` on in which any pipes of the set are free, and those pipes.
+    #[inline(always)]
+    fn search(&mut self, set: u16, from: u64) -> (u64, PipeSet) {
+        let set = &mut self.sets[usize::from(set)];
+        let is_known = (set.full.start <= from) & (from <= set.full.end);
+        let mut number = if is_known { set.full.end } else { from };
+        set.full.start = if is_known { set.full.start } else { from };
+        loop {
+            let cycle = &mut self.cycles[number as usize % HORIZON];
+            // Whether a place is left from an earlier lap is hard to predict, so it is cleared with no branch.
+            cycle.taken &= PipeSet::from(cycle.number == number).wrapping_neg();
+            cycle.number = number;
+            let free = set.pipes & !cycle.taken;
+            if free != 0 {
+                set.full.end = number;
+                return (number, free);
+            }
+            number += 1;
+        }
+    }
+
     #[inline(always)]
     pub fn first_free(&mut self, set: u16, from: u64) -> u64 {
-        let set = &mut self.sets[usize::from(set)];
-        if !(set.full.start..=set.full.end).contains(&from) {
-            set.full = from..from;
-        }
-        loop {
-            let cycle = set.full.end;
-            let place = cycle as usize % HORIZON;
-            if std::mem::replace(&mut self.cycles[place], cycle as u32) != cycle as u32 {
-                self.taken[place] = 0;
-            }
-            if set.pipes & !self.taken[place] != 0 {
-                return cycle;
-            }
-            set.full.end += 1;
-        }
+        self.search(set, from).0
     }
 
     /// Takes a pipe of the set in the first cycle that has one free, and returns that cycle.
     #[inline(always)]
     pub fn take(&mut self, set: u16, from: u64) -> u64 {
-        let cycle = self.first_free(set, from);
-        let taken = &mut self.taken[cycle as usize % HORIZON];
-        let free = self.sets[usize::from(set)].pipes & !*taken;
-        *taken |= free & free.wrapping_neg();
+        let (cycle, free) = self.search(set, from);
+        self.cycles[cycle as usize % HORIZON].taken |= free & free.wrapping_neg();
         if let Some(log) = &mut self.log {
             log.push(free.trailing_zeros() as u8);
         }
@@ -67,6 +75,16 @@ impl Pipes {
     /// Books an instruction's operations. Returns the cycle in which all have begun, and the last that they take.
     #[inline(always)]
     pub fn book(&mut self, demands: &[Demand], ready: u64) -> Booking {
+        // Nearly every instruction is like this.
+        if let [Demand { set, cycles: 1 }] = *demands {
+            let start = self.take(set, ready);
+            return Booking { start, last: start };
+        }
+        self.book_several(demands, ready)
+    }
+
+    #[inline(never)]
+    fn book_several(&mut self, demands: &[Demand], ready: u64) -> Booking {
         let mut booking = Booking { start: ready, last: ready };
         for demand in demands {
             let mut cycle = self.take(demand.set, ready);
