@@ -120,11 +120,20 @@ fn published() -> Vec<Published> {
 const NOP: u32 = 0xd503_201f;
 
 /// An instruction's form, and what decides which chains it can have.
-fn likeness(opcode: u32) -> (Form, [bool; 4]) {
+fn likeness(opcode: u32) -> (Form, [bool; 5]) {
     let Operation { form, sources, late_sources, results, updated_base, .. } = Operation::decode(opcode);
     let can_chain = sources.iter().any(|source| source.bank() == results[0].bank());
     let has_late = late_sources[0] != Register::NONE;
-    (form, [can_chain, has_late, updated_base != Register::NONE, form.is_load() && opcode >> 30 == 3])
+    (
+        form,
+        [
+            can_chain,
+            has_late,
+            results[0].number() == Some(opcode & 31),
+            updated_base != Register::NONE,
+            form.is_load() && opcode >> 30 == 3,
+        ],
+    )
 }
 
 /// The share of the forms whose every figure is within 10%. One that no loop can time, such as a branch, is not.
@@ -175,8 +184,8 @@ fn share_within_a_tenth(cpu: &str, column: usize) -> f64 {
 #[ignore = "needs BAREMETER_DATA"]
 fn most_instructions_are_within_a_tenth_of_suzukis_figures_with_data() {
     let cores = [
-        ("cortex-a53", 0, 93.0),
-        ("cortex-a72", 2, 93.0),
+        ("cortex-a53", 0, 93.5),
+        ("cortex-a72", 2, 93.5),
         ("neoverse-n1", 4, 93.5),
         ("neoverse-v1", 6, 90.5),
     ];

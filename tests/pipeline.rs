@@ -240,7 +240,7 @@ fn core_bound_loops_take_about_as_long_as_llvm_mca_says_with_llvm_mca() {
     let mut errors: Vec<f64> = bodies.iter().zip(ours).map(error).collect();
     errors.sort_by(f64::total_cmp);
     println!("{errors:.3?}");
-    assert!(errors.len() == 50 && errors[25] < 0.15, "{errors:?}");
+    assert!(errors.len() == 50 && errors[25] < 0.05, "{errors:?}");
 }
 
 #[test]

@@ -197,7 +197,10 @@ fn cores_that_share_their_l2_compete_for_it_and_use_each_others_lines() {
             let results = folder.measure(&format!(
                 "run walk.S -p x2={lines} --cpu {cpu} --prefetch off -e l2d_cache_refill {options}"
             ));
-            assert!(readings(&results).iter().all(|reading| reading["status"] == "counted"), "{results:#}");
+            assert!(
+                readings(&results).iter().all(|events| events["L2D_CACHE_REFILL"]["status"] == "counted"),
+                "{results:#}"
+            );
             values(&results, "L2D_CACHE_REFILL")
                 .iter()
                 .map(|refills| refills / f64::from(lines))

@@ -169,7 +169,7 @@ mod tests {
 
         #[test]
         fn the_text_reads_back_but_not_if_it_is_cut(sites: Vec<(u64, u32, [u64; 2])>, label: Option<(u8, bool)>, cut: Index) {
-            let delays = |runs: u64| if runs % 2 == 0 { Delays::default() } else { Delays { runs, waits: [runs; 6], pipes: vec![(1, runs)] } };
+            let delays = |runs: u64| if runs.is_multiple_of(2) { Delays::default() } else { Delays { runs, waits: [runs; 6], pipes: vec![(1, runs)] } };
             let one = Attribution {
                 core: 3,
                 regions: 1 << 100 | 5,

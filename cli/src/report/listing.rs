@@ -148,9 +148,7 @@ impl<'a> Shown<'a> {
             .map(|(name, percent)| format!("{name} ~{percent:.0}%"));
         let share = 100.0 * self.hot.cycles as f64 / self.hot.all_cycles as f64;
         let below = [
-            format!(
-                "This code has ~{share:.0}% of the cycles. Each is under what an instruction waited for."
-            ),
+            format!("This code has ~{share:.0}% of the cycles."),
             format!(
                 "Pipes in use: {}",
                 Some(uses.collect::<Vec<_>>().join(", "))
