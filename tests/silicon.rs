@@ -43,8 +43,10 @@ fn no_sequence_trips_a_cortex_a53_erratum() {
         // 843419: ADRP at the end of a page, an access, and soon an access through the ADRP's register.
         let goes_through = |op: u32| op & 0x3b00_0000 == 0x3900_0000 && op >> 5 & 31 == first & 31;
         let is_late_adrp = first & 0x9f00_0000 == 0x9000_0000 && address % 4096 >= 0xff8;
+        // A load of a pair does not set it off, so the linker leaves that as it is.
+        let is_load_pair = second & 0x3a40_0000 == 0x2840_0000;
         assert!(
-            !(is_late_adrp && is_access(second) && (goes_through(third) || goes_through(fourth))),
+            !(is_late_adrp && is_access(second) && !is_load_pair && (goes_through(third) || goes_through(fourth))),
             "843419 at {address:#x}"
         );
     }
