@@ -46,7 +46,10 @@ fn no_sequence_trips_a_cortex_a53_erratum() {
         // A load of a pair does not set it off, so the linker leaves that as it is.
         let is_load_pair = second & 0x3a40_0000 == 0x2840_0000;
         assert!(
-            !(is_late_adrp && is_access(second) && !is_load_pair && (goes_through(third) || goes_through(fourth))),
+            !(is_late_adrp
+                && is_access(second)
+                && !is_load_pair
+                && (goes_through(third) || goes_through(fourth))),
             "843419 at {address:#x}"
         );
     }
