@@ -39,7 +39,7 @@ impl Pipes {
     #[inline(always)]
     fn search(&mut self, set: u16, from: u64) -> (u64, PipeSet) {
         let set = &mut self.sets[usize::from(set)];
-        let is_known = (set.full.start <= from) & (from <= set.full.end);
+        let is_known = (set.full.start..=set.full.end).contains(&from);
         let mut number = if is_known { set.full.end } else { from };
         set.full.start = if is_known { set.full.start } else { from };
         loop {
