@@ -33,7 +33,8 @@ const ANSWERS: &[(&str, [u64; 2])] = &[
     ("midr", [0x410f_d083, 0x410f_d493]),
     ("version", [1, 6]),
     // P and C read as 0, and LP is RES0 before v3p5.
-    ("control", [0x4100_3079, 0x4100_30f9]),
+    // Its second byte is the IDCODE by which the library knows the model.
+    ("control", [0x41ba_3079, 0x41ba_30f9]),
     ("enabled", [0x8000_003d; 2]),
     ("selected_type", [0x4000_03ff, 0x4000_ffff]),
     ("selected_count", [0x2345_6789, 0x1_2345_6789]),

@@ -61,7 +61,7 @@ struct Features {
 /// The fields of ID_AA64ISAR1_EL1 that name the algorithm of pointer authentication, which is the emulator's.
 const POINTER_AUTHENTICATION: u64 = 0xff00_0ff0;
 
-/// For the cores that QEMU's `max` executes, which has more instructions than they have. The values are those
+/// For the cores that the emulator's `max` executes, which has more instructions than they have. The values are those
 /// in the manuals of Neoverse N2 and V1, with their optional cryptography.
 fn features_of(instructions: InstructionSet) -> Option<Features> {
     match instructions {
