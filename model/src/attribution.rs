@@ -1,8 +1,37 @@
-//! Which instruction caused how many of each event, and the text in which the model tells the host.
+//! What the model tells the host of where its events came from: instructions, calls and data.
 
+use crate::config::event_numbers;
 use baremeter_pmu::event::Event;
 use baremeter_protocol::{hypercall::Label, process::Regions};
-use std::fmt;
+use serde::{Deserialize, Serialize};
+
+/// The most calls in a tree, and the most instructions under all of them. They bound the model's memory.
+pub const MAX_CALLS: usize = 1 << 19;
+pub const MAX_STACK_SITES: usize = 1 << 22;
+/// The most pieces of data that are told apart.
+pub const MAX_DATA: usize = 1 << 21;
+
+/// Why L1D has refilled a line, or has written one back to make room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The core had not used the line since it was last flushed.
+    FirstTouch,
+    /// A cache of the same size with no sets, which keeps the lines that were used last, would have lost it too.
+    Capacity,
+    /// That cache would have kept it.
+    Conflict,
+    /// Another core has written it.
+    OtherCore,
+    WriteBackForCapacity,
+    WriteBackForConflict,
+}
+
+impl Cause {
+    pub const COUNT: usize = Self::WriteBackForConflict as usize + 1;
+}
+
+/// How often each [`Cause`] held.
+pub type Causes = [u64; Cause::COUNT];
 
 /// What an instruction can wait for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +55,7 @@ impl Wait {
 }
 
 /// Where one instruction's time went. It is all 0 unless cycles are counted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delays {
     pub runs: u64,
     /// In cycles, by [`Wait`].
@@ -52,110 +81,105 @@ impl Delays {
             self.add_pipe(pipe, cycles);
         }
     }
-
-    fn numbers(&self) -> Vec<u64> {
-        let pipes = self.pipes.iter().flat_map(|&(pipe, cycles)| [pipe.into(), cycles]);
-        if *self == Self::default() {
-            Vec::new()
-        } else {
-            [self.runs].into_iter().chain(self.waits).chain(pipes).collect()
-        }
-    }
-
-    fn from_numbers(numbers: &[u64], pipe_count: usize) -> Option<Self> {
-        let Some((&runs, rest)) = numbers.split_first() else { return Some(Self::default()) };
-        let (&waits, rest) = rest.split_first_chunk()?;
-        let (pipes, []) = rest.as_chunks() else { return None };
-        let pipe = |&[pipe, cycles]: &[u64; 2]| (pipe < pipe_count as u64).then_some((pipe as u8, cycles));
-        Some(Self { runs, waits, pipes: pipes.iter().map(pipe).collect::<Option<_>>()? })
-    }
 }
 
 /// An instruction, with its count of each event of its [`Attribution`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub address: u64,
     pub opcode: u32,
     pub counts: Vec<u64>,
+    pub causes: Causes,
     pub delays: Delays,
 }
 
+/// A node of the tree of calls. The first is the root, which no call has made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// Its index is lower than this one's.
+    pub parent: u32,
+    /// The addresses of the branch, and of the function that it leads to.
+    pub from: u64,
+    pub to: u64,
+    /// The branch saves no return address, as in a tail call.
+    pub is_jump: bool,
+}
+
+/// An instruction's counts under one [`Call`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StackSite {
+    pub call: u32,
+    pub address: u64,
+    pub opcode: u32,
+    pub counts: Vec<u64>,
+}
+
+/// What an address belongs to, as far as the model can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Object {
+    /// The variable at this address. In an array, it is the same field of the first element.
+    Variable(u64),
+    /// A block of the heap, by its index in [`Attribution::origins`].
+    Block(u32),
+    /// The stack frame of the function that starts here.
+    Frame(u64),
+    /// Anything else, by the start of its page.
+    Page(u64),
+}
+
+/// What the accesses to an object have caused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Datum {
+    pub object: Object,
+    /// Where lines are told apart: its line's address, and a bit for each byte that was read and that was written.
+    pub line: u64,
+    pub read: u64,
+    pub written: u64,
+    pub counts: Vec<u64>,
+    pub causes: Causes,
+}
+
 /// What one core did in one sample, or in its whole life.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attribution {
     pub core: usize,
     /// `None` for a whole life.
     pub label: Option<Label>,
     /// Those of a Linux program that were open. A sample has an attribution for each set of them.
     pub regions: Regions,
+    #[serde(with = "event_numbers")]
     pub events: Vec<Event>,
     /// The names of the core's pipes.
     pub pipes: Vec<String>,
     pub sites: Vec<Site>,
+    pub calls: Vec<Call>,
+    /// How often each of those was made while counting. It may end early, where the rest would be 0.
+    pub calls_made: Vec<u64>,
+    /// Empty if [`MAX_CALLS`] or [`MAX_STACK_SITES`] were not enough.
+    pub stack_sites: Vec<StackSite>,
+    pub data: Vec<Datum>,
+    /// [`MAX_DATA`] was not enough, so some accesses have no datum.
+    pub lacks_data: bool,
+    /// For each way in which a block was allocated, the calls that led there, innermost first.
+    pub origins: Vec<Vec<u64>>,
+    /// Without registers, no block and no frame is known.
+    pub has_seen_registers: bool,
 }
-
-/// A line with the pipes. Then lines of hexadecimal numbers: the core, the label, the regions in two halves and the
-/// events; then one for each site; then `end`.
-impl fmt::Display for Attribution {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "pipes {}", self.pipes.join(" "))?;
-        write!(f, "{:x} {:x}", self.core, number_of(self.label))?;
-        write!(f, " {:x} {:x}", self.regions as u64, self.regions >> 64)?;
-        for event in &self.events {
-            write!(f, " {:x}", event.0)?;
-        }
-        for Site { address, opcode, counts, delays } in &self.sites {
-            write!(f, "\n{address:x} {opcode:x}")?;
-            for count in counts.iter().chain(&delays.numbers()) {
-                write!(f, " {count:x}")?;
-            }
-        }
-        f.write_str(END)
-    }
-}
-
-/// 0 for no label. Otherwise its low bit is set, the next is set for a baseline, and the rest are the pass.
-fn number_of(label: Option<Label>) -> u64 {
-    label.map_or(0, |label| u64::from(label.pass) << 2 | u64::from(label.is_baseline) << 1 | 1)
-}
-
-fn label_of(number: u64) -> Option<Option<Label>> {
-    let label = Label { pass: (number >> 2).try_into().ok()?, is_baseline: number & 2 != 0 };
-    Some((number != 0).then_some(label))
-}
-
-const END: &str = "\nend\n";
 
 impl Attribution {
-    /// Reads any number of them. `None` if the text is cut short or damaged.
-    pub fn read_all(text: &str) -> Option<Vec<Self>> {
-        text.split_inclusive(END).map(|one| Self::read(one.strip_suffix(END)?)).collect()
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("a vector has room for anything")
     }
 
-    fn read(text: &str) -> Option<Self> {
-        let (pipes, text) = text.strip_prefix("pipes ")?.split_once('\n')?;
-        let pipes: Vec<String> = pipes.split_whitespace().map(String::from).collect();
-        let mut lines = text.lines().map(|line| {
-            let numbers = line.split(' ').map(|word| u64::from_str_radix(word, 16).ok());
-            let numbers: Vec<u64> = numbers.collect::<Option<_>>()?;
-            numbers.split_first_chunk::<2>().map(|(&start, rest)| (start, rest.to_vec()))
-        });
-        let ([core, label], rest) = lines.next()??;
-        let (&[low, high], events) = rest.split_first_chunk()?;
-        let site = |line: Option<([u64; 2], Vec<u64>)>| {
-            let ([address, opcode], numbers) = line?;
-            let (counts, rest) = numbers.split_at_checked(events.len())?;
-            let delays = Delays::from_numbers(rest, pipes.len())?;
-            Some(Site { address, opcode: opcode.try_into().ok()?, counts: counts.into(), delays })
-        };
-        Some(Self {
-            core: core.try_into().ok()?,
-            label: label_of(label)?,
-            regions: Regions::from(high) << 64 | Regions::from(low),
-            sites: lines.map(site).collect::<Option<_>>()?,
-            events: events.iter().map(|&event| event.try_into().ok().map(Event)).collect::<Option<_>>()?,
-            pipes,
-        })
+    /// Reads any number of them. `None` if the bytes are cut short.
+    pub fn decode_all(mut bytes: &[u8]) -> Option<Vec<Self>> {
+        let mut all = Vec::new();
+        while !bytes.is_empty() {
+            let (one, rest) = postcard::take_from_bytes(bytes).ok()?;
+            all.push(one);
+            bytes = rest;
+        }
+        Some(all)
     }
 }
 
@@ -168,19 +192,20 @@ mod tests {
         #![proptest_config(crate::seeded(256))]
 
         #[test]
-        fn the_text_reads_back_but_not_if_it_is_cut(sites: Vec<(u64, u32, [u64; 2])>, label: Option<(u8, bool)>, cut: Index) {
-            let delays = |runs: u64| if runs.is_multiple_of(2) { Delays::default() } else { Delays { runs, waits: [runs; 6], pipes: vec![(1, runs)] } };
+        fn the_bytes_read_back_but_not_if_they_are_cut(sites: Vec<(u64, u32, [u64; 2])>, label: Option<(u8, bool)>, cut: Index) {
+            let site = |&(address, opcode, counts): &(u64, u32, [u64; 2])| {
+                Site { address, opcode, counts: counts.into(), ..Site::default() }
+            };
             let one = Attribution {
-                core: 3,
                 regions: 1 << 100 | 5,
                 label: label.map(|(pass, is_baseline)| Label { pass, is_baseline }),
                 events: vec![Event(3), Event(0x4005)],
-                sites: sites.iter().map(|&(address, opcode, counts)| Site { address, opcode, counts: counts.into(), delays: delays(counts[0]) }).collect(),
-                pipes: vec!["end".into(), "alu1".into()],
+                sites: sites.iter().map(site).collect(),
+                ..Attribution::default()
             };
-            let text = one.to_string();
-            prop_assert_eq!(Attribution::read_all(&text.repeat(2)), Some(vec![one.clone(), one]));
-            prop_assert_eq!(Attribution::read_all(&text[..1 + cut.index(text.len() - 1)]), None);
+            let bytes = one.encode();
+            prop_assert_eq!(Attribution::decode_all(&bytes.repeat(2)), Some(vec![one.clone(), one]));
+            prop_assert_eq!(Attribution::decode_all(&bytes[..=cut.index(bytes.len() - 1)]), None);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the host tells the plugin, as one argument of JSON.
 
-use crate::profile::Profile;
+use crate::{hints::Hints, profile::Profile};
 use baremeter_monitor::{RAM_START, SIZE};
 use baremeter_pmu::event::Event;
 use baremeter_protocol::{bad, input::BadInput, model::ModelSetup};
@@ -38,7 +38,7 @@ pub enum Attribute {
 }
 
 /// The driver's crate has no features, so its `Event` cannot derive these.
-mod event_numbers {
+pub(crate) mod event_numbers {
     use super::*;
     use serde::{Deserializer, Serializer};
 
@@ -69,6 +69,10 @@ pub struct Config {
     pub attribute: Attribute,
     /// The file to which each [`crate::attribution::Attribution`] is appended.
     pub attribution_file: Option<String>,
+    /// The hints are too large for an argument, so the plugin reads them from this file.
+    pub hints_file: Option<String>,
+    #[serde(skip)]
+    pub hints: Hints,
     /// The descriptor of a socket on which the emulator can be told to raise an interrupt.
     pub interrupt_socket: Option<i32>,
     /// The descriptor of one on which the host says where the emulator has its GIC, when it is sent a byte.
@@ -90,6 +94,8 @@ impl Config {
             hides_sve: false,
             attribute: Attribute::Nothing,
             attribution_file: None,
+            hints_file: None,
+            hints: Hints::default(),
             interrupt_socket: None,
             gic_socket: None,
             console_socket: None,
@@ -148,6 +154,8 @@ mod tests {
             cores: 1,
             hides_sve: false,
             attribute: Attribute::Everything(vec![Event(3), Event(0x4005)]),
+            hints_file: Some("a,b".into()),
+            hints: Hints::default(),
             attribution_file: Some("/a b/c=d".into()),
             interrupt_socket: Some(7),
             gic_socket: Some(9),

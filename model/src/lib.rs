@@ -14,6 +14,7 @@ pub mod announce;
 pub mod attribution;
 pub mod config;
 mod core;
+pub mod hints;
 pub mod isa;
 mod memory;
 pub mod profile;

@@ -8,6 +8,7 @@
 
 use crate::process::Regions;
 use baremeter_kernels::layout::{MAX_RANKS, Span};
+use serde::{Deserialize, Serialize};
 
 /// The harness's code from this address up never runs in a sample that is kept, so the model need not follow it.
 pub const UNCOUNTED_CODE: u64 = 0xffff_0000_0000_4000;
@@ -31,7 +32,7 @@ pub enum Pace {
 }
 
 /// The first sample of the kernel, or of its baseline, in a pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Label {
     /// From 1.
     pub pass: u8,

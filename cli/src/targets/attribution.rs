@@ -23,7 +23,7 @@ impl AttributionFile {
     }
 
     pub fn read(&self) -> Result<Vec<Attribution>> {
-        Attribution::read_all(&fs_err::read_to_string(&self.0)?)
+        Attribution::decode_all(&fs_err::read(&self.0)?)
             .context("the model's account of the places is cut short")
     }
 }

@@ -99,7 +99,7 @@ impl Emulator for Qemu {
         let written = File::options()
             .append(true)
             .open(path)
-            .and_then(|mut file| file.write_all(attribution.to_string().as_bytes()));
+            .and_then(|mut file| file.write_all(&attribution.encode()));
         written.unwrap_or_else(|error| stop(format_args!("cannot write {path}: {error}")));
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::{
     guest::{self, GuestRam},
-    idle, mailbox, registers, settings,
+    idle, mailbox, old_registers, registers, settings,
 };
 use baremeter_model::trace::{self, Access, Direction, Finding, Segment, Signal};
 use baremeter_monitor::MARKER;
@@ -34,6 +34,8 @@ fn intern(segment: Segment) -> &'static Segment {
     })
 }
 
+type Callback = unsafe extern "C" fn(c_uint, *mut c_void);
+
 /// An instruction of the block that is being translated.
 #[derive(Clone, Copy)]
 struct Instruction(*mut qemu_plugin_insn);
@@ -58,30 +60,28 @@ impl Instruction {
         unsafe { qemu_plugin_insn_size(self.0) != 4 || !qemu_plugin_insn_vaddr(self.0).is_multiple_of(4) }
     }
 
-    fn before(self, callback: unsafe extern "C" fn(c_uint, *mut c_void), argument: *const c_void) {
+    fn call_before(self, callback: Callback, flags: qemu_plugin_cb_flags, argument: *const c_void) {
         // SAFETY: as for `host`.
-        unsafe {
-            qemu_plugin_register_vcpu_insn_exec_cb(
-                self.0,
-                Some(callback),
-                QEMU_PLUGIN_CB_NO_REGS,
-                argument.cast_mut(),
-            );
-        };
+        unsafe { qemu_plugin_register_vcpu_insn_exec_cb(self.0, Some(callback), flags, argument.cast_mut()) };
+    }
+
+    fn before(self, callback: Callback, argument: *const c_void) {
+        self.call_before(callback, QEMU_PLUGIN_CB_NO_REGS, argument);
+    }
+
+    fn before_segment(self, segment: &'static Segment) {
+        let argument = ptr::from_ref(segment).cast();
+        match settings().config.hints.data {
+            None => self.before(on_segment, argument),
+            Some(_) => self.call_before(on_segment_with_registers, QEMU_PLUGIN_CB_R_REGS, argument),
+        }
     }
 
     fn before_with_registers(self) {
         // SAFETY: as for `host`.
-        unsafe {
-            let argument = qemu_plugin_insn_vaddr(self.0) << 32 | u64::from(self.opcode());
-            let argument = ptr::without_provenance_mut(argument as usize);
-            qemu_plugin_register_vcpu_insn_exec_cb(
-                self.0,
-                Some(on_access_by_registers),
-                QEMU_PLUGIN_CB_R_REGS,
-                argument,
-            );
-        };
+        let argument = unsafe { qemu_plugin_insn_vaddr(self.0) } << 32 | u64::from(self.opcode());
+        let argument = ptr::without_provenance(argument as usize);
+        self.call_before(on_access_by_registers, QEMU_PLUGIN_CB_R_REGS, argument);
     }
 
     fn after_access(self, access: Access) {
@@ -133,7 +133,7 @@ pub unsafe fn on_translation(block: *mut qemu_plugin_tb) {
             instructions.iter().zip(trace::decode_block(start, &opcodes, settings().has_api_2))
         {
             if let Some(segment) = hooks.segment {
-                instruction.before(on_segment, ptr::from_ref(intern(segment)).cast());
+                instruction.before_segment(intern(segment));
             }
             if hooks.needs_registers {
                 instruction.before_with_registers();
@@ -152,6 +152,19 @@ unsafe extern "C" fn on_segment(vcpu: c_uint, segment: *mut c_void) {
     // SAFETY: it is this callback's vCPU, and the argument came from `intern`.
     if let (Some(trace), segment) = unsafe { (guest::trace(vcpu), &*segment.cast()) } {
         trace.enter(segment);
+    }
+}
+
+unsafe extern "C" fn on_segment_with_registers(vcpu: c_uint, segment: *mut c_void) {
+    // SAFETY: as for `on_segment`. The callback has asked to read registers, and neither reader outlives it.
+    unsafe {
+        on_segment(vcpu, segment);
+        let Some(trace) = guest::trace(vcpu) else { return };
+        if settings().has_api_2 {
+            trace.look_at_registers(&*segment.cast(), &registers::OfThisCallback::new());
+        } else if let Some(registers) = old_registers::OfVcpu::new(vcpu) {
+            trace.look_at_registers(&*segment.cast(), &registers);
+        }
     }
 }
 

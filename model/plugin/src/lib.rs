@@ -11,10 +11,12 @@ mod hooks;
 mod idle;
 mod interrupt;
 mod mailbox;
+mod old_registers;
 mod registers;
 
 use baremeter_model::{
     config::{Attribute, Config, MESSAGE},
+    hints::Hints,
     trace::qemu::NEWEST_API,
 };
 use baremeter_monitor::MAX_CORES;
@@ -49,6 +51,11 @@ fn stop(why: impl Display) -> ! {
     unsafe { libc::_exit(3) }
 }
 
+fn read_hints(path: &str) -> Hints {
+    let bytes = std::fs::read(path).unwrap_or_else(|error| stop(format_args!("cannot read {path}: {error}")));
+    Hints::decode(&bytes).unwrap_or_else(|| stop(format_args!("{path} is damaged")))
+}
+
 /// # Safety
 /// QEMU calls it once, with its own description and `argc` strings.
 #[unsafe(no_mangle)]
@@ -74,7 +81,8 @@ pub unsafe extern "C" fn qemu_plugin_install(
         stop(format_args!("it has room for {MAX_CORES} cores, not {cores}"));
     }
     let config = Config::from_argument(&arguments.concat()).unwrap_or_else(|error| stop(error));
-    let config = Config { cores: cores as usize, hides_sve: api < 2, ..config };
+    let hints = config.hints_file.as_deref().map(read_hints).unwrap_or_default();
+    let config = Config { cores: cores as usize, hides_sve: api < 2, hints, ..config };
     if let Attribute::Everything(_) = config.attribute {
         // SAFETY: QEMU stops its vCPUs before it exits. Only semihosting does not, and the host allows that
         // for one core alone. The callback reads neither argument, so it fits every version's signature.

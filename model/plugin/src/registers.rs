@@ -5,7 +5,7 @@
 //! of GLib are in the process too, since QEMU uses it.
 
 use crate::stop;
-use baremeter_model::trace::GuestRegisters;
+use baremeter_model::trace::{GeneralRegisters, GuestRegisters};
 use qemu_plugin_sys::{GArray, GByteArray, qemu_plugin_reg_descriptor, qemu_plugin_register};
 use std::{
     ffi::{CStr, c_uint},
@@ -14,14 +14,18 @@ use std::{
 
 /// # Safety
 /// `Function` is a pointer to a function with the signature that this one has.
-unsafe fn function<Function>(name: &CStr) -> Function {
+pub unsafe fn find_function<Function>(name: &CStr) -> Option<Function> {
     // SAFETY: it only looks a name up.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
-    if address.is_null() {
-        stop(format_args!("this QEMU has no {name:?}"));
-    }
     // SAFETY: the caller's promise.
-    unsafe { mem::transmute_copy(&address) }
+    (!address.is_null()).then(|| unsafe { mem::transmute_copy(&address) })
+}
+
+/// # Safety
+/// As for [`find_function`].
+unsafe fn function<Function>(name: &CStr) -> Function {
+    // SAFETY: the caller's promise.
+    unsafe { find_function(name) }.unwrap_or_else(|| stop(format_args!("this QEMU has no {name:?}")))
 }
 
 /// The first letters of the general registers, the vectors and the predicates.
@@ -93,11 +97,13 @@ impl OfThisCallback {
     }
 }
 
-impl GuestRegisters for OfThisCallback {
+impl GeneralRegisters for OfThisCallback {
     fn general(&self, number: u32) -> u64 {
         self.read(0, number, |bytes| bytes.try_into().ok().map(u64::from_le_bytes))
     }
+}
 
+impl GuestRegisters for OfThisCallback {
     fn vector(&self, number: u32) -> Vec<u8> {
         self.read(1, number, |bytes| Some(bytes.to_vec()))
     }

@@ -3,6 +3,7 @@
 //! Events collect in [`RawCounts`] until the core is told at which exception level they happened,
 //! and then move into the PMU's counters.
 
+mod data;
 mod events;
 mod fetched;
 mod ledger;
@@ -13,13 +14,14 @@ mod pmu;
 mod predictor;
 mod raw_counts;
 mod system;
+mod tally;
 mod timing;
 mod tlb;
 mod walk;
 mod watch;
 
 use crate::{
-    config::{Attribute, Config},
+    config::Config,
     memory::{LINE, PrivateCaches, Served, SharedSide, line_of},
     profile::Profile,
 };
@@ -87,6 +89,8 @@ pub struct CoreModel<'a> {
     fetched: FetchedLines,
     /// Turns the fast path off: timing, attribution or an overflow interrupt is on.
     pub is_watched: bool,
+    /// Its calls, and perhaps its data, are being followed.
+    is_followed: bool,
     /// A counter is running with its overflow interrupt enabled.
     pub may_interrupt: bool,
     /// No counter can overflow before the raw counts have this many instructions.
@@ -110,7 +114,6 @@ impl<'a> CoreModel<'a> {
         all_pending: &'a [PendingInvalidations],
         number: usize,
     ) -> Self {
-        let places = matches!(config.attribute, Attribute::Everything(_)).then(Box::default);
         let mut core = Self {
             config,
             profile: &config.profile,
@@ -120,10 +123,11 @@ impl<'a> CoreModel<'a> {
             caches: PrivateCaches::new(config, shared, number),
             mmu: Mmu::new(&config.profile, shared.ram),
             pmu: ModelledPmu::new(&config.profile),
-            ledger: Ledger { places, ..Ledger::default() },
+            ledger: Ledger::default(),
             selected_cache: 0,
             fetched: FetchedLines::new(&config.profile.l1i),
             is_watched: false,
+            is_followed: false,
             may_interrupt: false,
             next_look_for_overflow: 0,
             models_pipeline: false,
@@ -192,6 +196,7 @@ impl<'a> CoreModel<'a> {
         let result =
             physical.map_or(Served::L1.into(), |physical| self.caches.preload(line_of(physical), level));
         self.ledger.add_access(Purpose::Prefetch, result);
+        self.book_causes();
         if self.models_pipeline {
             self.keep(pc, Purpose::Prefetch, address, 1, physical, result);
         }

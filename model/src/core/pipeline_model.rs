@@ -65,22 +65,25 @@ fn count_kind_of_access(ledger: &mut Ledger, operation: &Operation, address: u64
 }
 
 impl<'a> CoreModel<'a> {
-    /// As [`Self::access`], and keeps the result for the instruction whose address ends in `pc`.
-    pub fn access_with_timing<const IS_STORE: bool>(
-        &mut self,
-        pc: u32,
-        address: u64,
-        size: u64,
-    ) -> Option<u64> {
+    /// As [`Self::access`], by the instruction whose address ends in `pc`. It keeps the result for the pipeline,
+    /// and finds the cause of a miss, if those are wanted.
+    pub fn access_in_full<const IS_STORE: bool>(&mut self, pc: u32, address: u64, size: u64) -> Option<u64> {
         self.obey_snoops();
         self.translation_cycles = 0;
         let purpose = Purpose::of_data(IS_STORE);
         let physical = self.translate(address, purpose);
         self.caches.prefetched = [None; 2];
-        let result = physical
-            .map_or(Served::Uncached.into(), |physical| self.caches.access::<IS_STORE>(physical, size));
+        let result = match physical {
+            None => Served::Uncached.into(),
+            Some(physical) if self.caches.history.is_some() => {
+                self.access_with_history::<IS_STORE>(physical, size)
+            }
+            Some(physical) => self.caches.access::<IS_STORE>(physical, size),
+        };
         self.ledger.add_access(purpose, result);
-        self.keep(pc, purpose, address, size, physical, result);
+        if self.models_pipeline {
+            self.keep(pc, purpose, address, size, physical, result);
+        }
         physical
     }
 

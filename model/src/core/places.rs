@@ -1,16 +1,20 @@
-//! Counts for each instruction that has run. Their size follows the code, not the length of the run.
+//! Counts for each instruction that has run, under each call that has led to it. Their size follows the code
+//! and its distinct stacks, not the length of the run.
 
 use super::{
     Retired,
-    raw_counts::{Item, RawCounts},
+    data::DataCounts,
+    raw_counts::Item,
+    tally::Tally,
     timing::{Side, Time},
 };
 use crate::{
-    attribution::{Delays, Site},
+    attribution::{Attribution, Causes, Delays, MAX_STACK_SITES, Site, StackSite},
     memory::LINE,
     profile::Profile,
 };
 use baremeter_pmu::event::{CPU_CYCLES, Event};
+use foldhash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 
 /// Instructions in a row.
@@ -24,19 +28,34 @@ pub struct Code<'a> {
 struct Place {
     /// How often its [`Code`] has retired up to here and no further. That spares an entry for each instruction.
     runs_ended: u64,
-    /// An instruction causes few kinds of thing, so a search is quick.
-    items: Vec<(Item, u64)>,
-    time: Time,
-    delays: Delays,
+    tally: Tally,
+}
+
+/// A piece of code under one call.
+#[derive(Clone, Copy, Default)]
+struct Visit<'a> {
+    code: Code<'a>,
+    call: u32,
+    /// Where its places start in `all`, and where its code's start in `delays`.
+    first: usize,
+    first_delays: usize,
 }
 
 #[derive(Default)]
 pub struct Places<'a> {
     all: Vec<Place>,
-    /// By the number of each piece of code: the code, and where its places start in `all`.
-    known: Vec<Option<(Code<'a>, usize)>>,
-    /// The same for the code that is running, and the place in it that now gets the blame.
-    running: (Code<'a>, usize),
+    /// One for each instruction, whatever has called it.
+    delays: Vec<Delays>,
+    /// By the number of the code, and the call.
+    visits: HashMap<(usize, u32), Visit<'a>>,
+    /// The last of those for each number, which mostly spares the search.
+    latest: Vec<Option<Visit<'a>>>,
+    /// There was no room to keep some code apart by its calls.
+    lacks_stacks: bool,
+    calls_made: Vec<u64>,
+    pub data: DataCounts,
+    /// The code that is running, and the place in it that now gets the blame.
+    running: Visit<'a>,
     current: usize,
     /// The cycle in which an instruction finishes and its place, for each that finishes after all before it.
     unfinished: VecDeque<(u64, usize)>,
@@ -48,30 +67,53 @@ pub struct Places<'a> {
 }
 
 impl<'a> Places<'a> {
-    /// The core starts on `code`. Equal numbers mean equal code.
+    /// The core starts on `code`, under this call. Equal numbers mean equal code.
     #[inline(always)]
-    pub fn enter(&mut self, number: usize, code: Code<'a>) {
+    pub fn enter(&mut self, number: usize, code: Code<'a>, call: u32) {
+        let latest = self.latest.get(number).copied().flatten();
         self.running =
-            self.known.get(number).copied().flatten().unwrap_or_else(|| self.make_room(number, code));
-        self.current = self.running.1;
+            latest.filter(|visit| visit.call == call).unwrap_or_else(|| self.find(number, code, call));
+        self.current = self.running.first;
+    }
+
+    #[inline(never)]
+    fn find(&mut self, number: usize, code: Code<'a>, call: u32) -> Visit<'a> {
+        self.latest.resize(self.latest.len().max(number + 1), None);
+        let visit = match (self.visits.get(&(number, call)), self.latest[number]) {
+            (Some(&known), _) => known,
+            (None, Some(latest)) if self.all.len() >= MAX_STACK_SITES => {
+                self.lacks_stacks = true;
+                latest
+            }
+            (None, _) => self.make_room(number, code, call),
+        };
+        *self.latest[number].insert(visit)
     }
 
     #[cold]
-    fn make_room(&mut self, number: usize, code: Code<'a>) -> (Code<'a>, usize) {
+    fn make_room(&mut self, number: usize, code: Code<'a>, call: u32) -> Visit<'a> {
         let first = self.all.len();
         self.all.resize(first + code.opcodes.len(), Place::default());
-        self.known.resize(self.known.len().max(number + 1), None);
+        let first_delays = self.latest[number].map_or(self.delays.len(), |latest| latest.first_delays);
+        self.delays.resize(self.delays.len().max(first_delays + code.opcodes.len()), Delays::default());
         self.current = first;
         for item in std::mem::take(&mut self.early) {
             self.add(item);
         }
-        *self.known[number].insert((code, first))
+        let visit = Visit { code, call, first, first_delays };
+        self.visits.insert((number, call), visit);
+        visit
+    }
+
+    pub fn count_call(&mut self, call: u32) {
+        self.calls_made.resize(self.calls_made.len().max(call as usize + 1), 0);
+        self.calls_made[call as usize] += 1;
     }
 
     /// Blames the instruction whose address ends in `pc`, if it is in the running code.
     #[inline(always)]
     pub fn go_to(&mut self, pc: u32) {
-        let (code, first) = self.running;
+        let Visit { code, first, .. } = self.running;
         let index = pc.wrapping_sub(code.start as u32) as usize / 4;
         if index < code.opcodes.len() {
             self.current = first + index;
@@ -80,17 +122,24 @@ impl<'a> Places<'a> {
 
     #[inline(never)]
     pub fn add(&mut self, item: Item) {
-        let Some(Place { items, .. }) = self.all.get_mut(self.current) else { return self.early.push(item) };
-        match items.iter_mut().find(|own| own.0 == item) {
-            Some((_, count)) => *count += 1,
-            None => items.push((item, 1)),
+        let Some(place) = self.all.get_mut(self.current) else { return self.early.push(item) };
+        place.tally.add(item);
+        if let Some(datum) = self.data.current() {
+            datum.add(item);
+        }
+    }
+
+    pub fn add_causes(&mut self, causes: Causes) {
+        let place = self.all.get_mut(self.current).map(|place| &mut place.tally);
+        for tally in place.into_iter().chain(self.data.current()) {
+            tally.add_causes(causes);
         }
     }
 
     /// So much of the running code has retired.
     #[inline(always)]
     pub fn retire(&mut self, Retired { instructions, lines_entered }: Retired) {
-        let (code, first) = self.running;
+        let Visit { code, first, .. } = self.running;
         let last = instructions.saturating_sub(1);
         // The later lines follow from the instructions, but the first may have been entered before.
         if lines_entered > (code.start % LINE + 4 * last) / LINE {
@@ -109,14 +158,14 @@ impl<'a> Places<'a> {
     /// not finished in each of those cycles, since that is the one which the core was waiting for.
     pub fn spend(&mut self, mut from: u64, mut spent: Time) {
         let Some(current) = self.all.get_mut(self.current) else { return };
-        current.time.add(spent.take_stalls(Side::Front));
+        current.tally.time.add(spent.take_stalls(Side::Front));
         while let Some(&(end, place)) = self.unfinished.front().filter(|_| spent.cycles > 0) {
             let cycles = end.saturating_sub(from).min(spent.cycles);
-            self.all[place].time.add(spent.take_cycles(cycles));
+            self.all[place].tally.time.add(spent.take_cycles(cycles));
             from += cycles;
             self.unfinished.pop_front_if(|oldest| oldest.0 <= from);
         }
-        self.all[self.current].time.add(spent);
+        self.all[self.current].tally.time.add(spent);
     }
 
     /// The current instruction and all before it have finished in this cycle.
@@ -129,7 +178,8 @@ impl<'a> Places<'a> {
 
     /// Those of the current instruction.
     pub fn delays(&mut self) -> &mut Delays {
-        self.all.get_mut(self.current).map_or(&mut self.early_delays, |place| &mut place.delays)
+        let index = self.running.first_delays + (self.current - self.running.first);
+        self.delays.get_mut(index).unwrap_or(&mut self.early_delays)
     }
 
     /// Every instruction has finished. The clock may start again after this.
@@ -137,42 +187,56 @@ impl<'a> Places<'a> {
         self.unfinished.clear();
     }
 
-    /// Each instruction that has caused any of the events or has been timed, in the order of their addresses.
-    pub fn sites(&self, events: &[Event], core: &Profile) -> Vec<Site> {
+    /// All that the places know. Its sites are the instructions that have caused any of the events or have been
+    /// timed, in the order of their addresses.
+    pub fn attribution(mut self, events: &[Event], core: &Profile) -> Attribution {
         let mut sums = BTreeMap::new();
+        let mut stack_sites = Vec::new();
         let is_timed = events.contains(&CPU_CYCLES);
-        for &(code, first) in self.known.iter().flatten() {
+        let mut visits: Vec<Visit> = self.visits.into_values().collect();
+        visits.sort_by_key(|visit| visit.first);
+        for Visit { code, call, first, first_delays } in visits {
             let mut retired = 0;
             for (index, &opcode) in code.opcodes.iter().enumerate().rev() {
-                let place = &self.all[first + index];
+                let Place { runs_ended, tally } = &self.all[first + index];
                 let address = code.start.wrapping_add(4 * index as u64);
-                retired += place.runs_ended;
-                let mut raw_counts = RawCounts::default();
-                for &(item, count) in &place.items {
-                    raw_counts[item] = count;
-                }
-                raw_counts.time = place.time;
-                raw_counts[Item::INSTRUCTION] += retired;
-                raw_counts[Item::LINE_ENTERED] +=
-                    if index > 0 && address.is_multiple_of(LINE) { retired } else { 0 };
+                retired += runs_ended;
+                let lines_entered = if index > 0 && address.is_multiple_of(LINE) { retired } else { 0 };
+                let implied = [(Item::INSTRUCTION, retired), (Item::LINE_ENTERED, lines_entered)];
+                let counts = tally.counts(&implied, events, core);
                 // Pieces of code overlap where a branch leads into the middle of one.
                 let site = sums.entry((address, opcode)).or_insert_with(|| Site {
                     address,
                     opcode,
                     counts: vec![0; events.len()],
-                    delays: Delays::default(),
+                    ..Site::default()
                 });
-                for (count, &event) in site.counts.iter_mut().zip(events) {
-                    *count += raw_counts.count(event, core).unwrap_or(0);
-                }
+                add_to(&mut site.counts, &counts);
+                add_to(&mut site.causes, &tally.causes());
                 if is_timed {
-                    site.delays.add(&place.delays);
+                    site.delays.add(&std::mem::take(&mut self.delays[first_delays + index]));
                     site.delays.runs += retired;
+                }
+                if !self.lacks_stacks && counts.iter().any(|&count| count > 0) {
+                    stack_sites.push(StackSite { call, address, opcode, counts });
                 }
             }
         }
-        sums.into_values()
-            .filter(|site| site.delays.runs > 0 || site.counts.iter().any(|&count| count > 0))
-            .collect()
+        let has_any = |site: &Site| site.delays.runs > 0 || site.counts.iter().any(|&count| count > 0);
+        Attribution {
+            events: events.into(),
+            sites: sums.into_values().filter(has_any).collect(),
+            calls_made: self.calls_made,
+            stack_sites,
+            data: self.data.all(events, core),
+            lacks_data: self.data.is_full,
+            ..Attribution::default()
+        }
+    }
+}
+
+fn add_to(sums: &mut [u64], counts: &[u64]) {
+    for (sum, count) in sums.iter_mut().zip(counts) {
+        *sum += count;
     }
 }

@@ -2,7 +2,10 @@
 //! events down to instructions, and looking out for an overflow.
 
 use super::{CoreModel, Places, Retired, events::needs_pipeline, raw_counts::Item};
-use crate::config::Attribute;
+use crate::{
+    config::Attribute,
+    memory::{AccessResult, History, line_of},
+};
 use baremeter_protocol::plan::El;
 
 /// No instruction causes more of any event, even of cycles.
@@ -28,7 +31,7 @@ impl<'a> CoreModel<'a> {
         let counters_need_pipeline = !self.bypass.pipeline && self.pmu.needs_pipeline();
         self.models_pipeline = self.is_in_step || places_need_pipeline || counters_need_pipeline;
         self.may_interrupt = self.config.interrupt_socket.is_some() && self.pmu.may_interrupt();
-        self.is_watched = self.models_pipeline || self.may_interrupt || self.ledger.places.is_some();
+        self.is_watched = self.models_pipeline || self.may_interrupt || self.is_followed;
         if self.models_pipeline {
             self.pipeline_model();
         }
@@ -47,6 +50,48 @@ impl<'a> CoreModel<'a> {
         let old = std::mem::replace(&mut self.ledger.places, places);
         self.choose_what_to_watch();
         old
+    }
+
+    /// Whether every segment and every access takes the slow way, on which it can be put down to its place.
+    pub fn set_followed(&mut self, is_followed: bool) {
+        self.is_followed = is_followed;
+        self.choose_what_to_watch();
+    }
+
+    /// Starts a new history of the lines that are used, or ends it.
+    pub fn set_explaining_misses(&mut self, is_on: bool) {
+        self.caches.history = is_on.then(|| Box::new(History::new(self.profile.l1d.size)));
+    }
+
+    /// Whether an access needs [`Self::access_in_full`].
+    #[inline(always)]
+    pub fn needs_full_access(&self) -> bool {
+        self.models_pipeline || (self.caches.history.is_some() && !self.bypass.data_caches)
+    }
+
+    #[inline(never)]
+    pub(super) fn access_with_history<const IS_STORE: bool>(
+        &mut self,
+        physical: u64,
+        size: u64,
+    ) -> AccessResult {
+        let line = line_of(physical);
+        let would_hit = self.caches.history.as_mut().is_some_and(|history| history.before_access(line));
+        let result = self.caches.access::<IS_STORE>(physical, size);
+        if let Some(history) = &mut self.caches.history {
+            history.after_access(line, would_hit, result.served);
+        }
+        self.book_causes();
+        result
+    }
+
+    /// Gives the current place the causes that the history has found.
+    pub(super) fn book_causes(&mut self) {
+        let Some(history) = &mut self.caches.history else { return };
+        let causes = std::mem::take(&mut history.causes);
+        if let Some(places) = self.ledger.places.as_mut().filter(|_| causes.iter().any(|&count| count > 0)) {
+            places.add_causes(causes);
+        }
     }
 
     /// Whether the interrupt is due once the raw counts and `running` are counted, at `level` or else at either.

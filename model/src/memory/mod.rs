@@ -1,6 +1,7 @@
 //! The caches and what lies behind them. This layer sees physical addresses only, and counts nothing.
 
 mod directory;
+mod history;
 mod one_set;
 mod prefetch;
 mod private;
@@ -9,6 +10,7 @@ mod shared;
 mod tags;
 
 pub use baremeter_kernels::layout::LINE;
+pub use history::History;
 pub use one_set::OneSet;
 pub use prefetch::MAX_STREAMS;
 pub use private::{Maintenance, PrivateCaches};

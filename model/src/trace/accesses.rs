@@ -1,7 +1,7 @@
 //! Turns QEMU's memory callbacks into accesses, one for each line and direction.
 
 use super::{Access, Direction, Finding, GuestRegisters, Trace, gather, reservation::Reservation};
-use crate::{core::Exit, memory::LINE};
+use crate::{core::Exit, hints::DataDetail, memory::LINE};
 
 impl Trace<'_> {
     /// An instruction for which [`Access::needs_look_before`] holds is about to access memory.
@@ -47,11 +47,15 @@ impl Trace<'_> {
         size: u64,
     ) -> Option<u64> {
         self.core.ledger.blame(access.pc());
-        let physical = if self.core.models_pipeline {
-            self.core.access_with_timing::<IS_STORE>(access.pc(), address, size)
+        if self.machine.config.hints.data.is_some() {
+            self.blame_data(address, size, IS_STORE);
+        }
+        let physical = if self.core.needs_full_access() {
+            self.core.access_in_full::<IS_STORE>(access.pc(), address, size)
         } else {
             self.core.access::<IS_STORE>(address, size)
         };
+        self.end_blame_of_data();
         self.look_for_overflow();
         physical
     }
@@ -90,6 +94,11 @@ impl Trace<'_> {
         let offset = address % LINE;
         if let Some(&(_, physical)) = self.touched.iter().find(|(line, _)| *line == address - offset) {
             self.core.widen_last_access(access.pc(), address, size);
+            if self.machine.config.hints.data == Some(DataDetail::Lines) {
+                // This causes no event, but it shows which bytes of the line are used.
+                self.blame_data(address, size, direction != Direction::Load);
+                self.end_blame_of_data();
+            }
             if let Some(line) = physical.filter(|_| direction == Direction::Store) {
                 self.core.continue_store(line + offset, size);
             }

@@ -104,11 +104,13 @@ mod tests {
     /// x2 is 0x1000 and x3 is 7. Each vector has the words 1, 0, -2 and 0, and p1 leaves out the last word.
     struct Fixed;
 
-    impl GuestRegisters for Fixed {
+    impl crate::trace::GeneralRegisters for Fixed {
         fn general(&self, number: u32) -> u64 {
             [0, 0, 0x1000, 7][number as usize]
         }
+    }
 
+    impl GuestRegisters for Fixed {
         fn vector(&self, _: u32) -> Vec<u8> {
             [1i32, 0, -2, 0].into_iter().flat_map(i32::to_le_bytes).collect()
         }

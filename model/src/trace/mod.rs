@@ -7,10 +7,13 @@
 mod accesses;
 mod attributing;
 mod block;
+mod call_stack;
+mod call_tree;
 mod finding;
 mod gather;
 mod harness;
 mod instruction;
+mod objects;
 mod overflow;
 mod prefetch;
 pub mod qemu;
@@ -27,7 +30,7 @@ use crate::{
     isa::InstructionEvent,
     memory::{LINE, Ram, SharedSide},
 };
-use attributing::Sample;
+use attributing::{Following, Sample};
 use baremeter_kernels::layout::PAGE;
 use baremeter_monitor::MAX_CORES;
 use baremeter_protocol::{caveat::Caveats, plan::El};
@@ -36,8 +39,10 @@ pub use block::{Access, Ending, Hooks, Segment, Signal, decode_block, signal};
 pub use finding::Finding;
 use harness::HarnessState;
 pub use instruction::{Direction, Hidden};
+use objects::Blocks;
 use overflow::Overflow;
 use reservation::Reservation;
+use std::sync::Mutex;
 use together::Membership;
 use turns::Turns;
 use undecided::Undecided;
@@ -63,10 +68,14 @@ pub trait Emulator: Sync {
     fn print(&self, bytes: &[u8]);
 }
 
-/// The registers of a core that is about to run an instruction.
-pub trait GuestRegisters {
+/// Some registers of a core that is about to run an instruction.
+pub trait GeneralRegisters {
     /// x0 to x30, and sp for 31.
     fn general(&self, number: u32) -> u64;
+}
+
+/// All of them, which older QEMUs do not show.
+pub trait GuestRegisters: GeneralRegisters {
     /// The bytes of an SVE vector, lowest first.
     fn vector(&self, number: u32) -> Vec<u8>;
     /// The bytes of an SVE predicate, lowest first.
@@ -80,6 +89,7 @@ pub struct Machine<'a> {
     pending: [PendingInvalidations; MAX_CORES],
     turns: Turns,
     transfers: Transfers,
+    blocks: Mutex<Blocks>,
     emulator: &'a dyn Emulator,
 }
 
@@ -91,6 +101,7 @@ impl<'a> Machine<'a> {
             pending: Default::default(),
             turns: Turns::default(),
             transfers: Transfers::default(),
+            blocks: Mutex::default(),
             emulator,
         }
     }
@@ -115,6 +126,7 @@ pub struct Trace<'a> {
     membership: Membership,
     overflow: Overflow,
     sample: Option<Sample<'a>>,
+    following: Option<Box<Following>>,
     harness: HarnessState,
     /// VBAR_EL1; `None` from a write of it to the next trap or sure exception.
     vectors: Option<u64>,
@@ -143,6 +155,7 @@ impl<'a> Trace<'a> {
             membership: Membership::default(),
             overflow: Overflow::default(),
             sample: None,
+            following: None,
             vectors: None,
             may_be_at_el0: false,
             undecided: None,
@@ -150,6 +163,7 @@ impl<'a> Trace<'a> {
             reported_caveats: Caveats::empty(),
         };
         trace.choose_bypass();
+        trace.attribute_from_reset();
         trace
     }
 
@@ -190,9 +204,7 @@ impl<'a> Trace<'a> {
         } else {
             self.retire_up_to(self.segment.end, Some(segment.start));
         }
-        if let Some(places) = &mut self.core.ledger.places {
-            places.enter(segment.number(), segment.code());
-        }
+        self.follow_into(segment);
         self.begin(segment);
         self.look_for_overflow();
     }
@@ -227,6 +239,9 @@ impl<'a> Trace<'a> {
         self.core.ledger.blame(end as u32);
         if let Some(cause) = exception {
             self.core.take_exception(cause);
+            if let Some(following) = &mut self.following {
+                following.stack.take_exception();
+            }
         }
         match (is_exception, ending) {
             (Some(true), _) => {
@@ -367,6 +382,9 @@ impl<'a> Trace<'a> {
             if self.is_in_step() && next.is_some() && matches!(ending, Ending::Branch(_) | Ending::Indirect) {
                 self.wait_for_turn();
             }
+        }
+        if let Some(following) = &mut self.following {
+            following.stack.retire(self.segment, retired.instructions);
         }
         self.segment = &NOTHING;
         self.core.ledger.add_retired(retired);

@@ -105,6 +105,9 @@ impl PrivateCaches<'_> {
     /// The write-back belongs to the level that has the newest data.
     fn give_up(&mut self, line: Line, invalidate: bool) -> CacheEvents {
         let [in_l1d, in_l2] = [&mut self.l1d, &mut self.l2.own].map(|cache| cache.flush(line, invalidate));
+        if let Some(history) = self.history.as_mut().filter(|_| invalidate && in_l1d.is_some()) {
+            history.lose_to_other_core(line);
+        }
         let [dirty_in_l1d, dirty_in_l2] = [in_l1d, in_l2].map(|found| found.is_some_and(|found| found.dirty));
         CacheEvents::when(dirty_in_l1d, CacheEvent::L1dCleaned)
             + CacheEvents::when(dirty_in_l2 && !dirty_in_l1d, CacheEvent::L2Cleaned)

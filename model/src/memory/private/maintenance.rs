@@ -24,6 +24,9 @@ impl PrivateCaches<'_> {
         line: Line,
         Maintenance { invalidate, to_memory }: Maintenance,
     ) -> CacheEvents {
+        if let Some(history) = self.history.as_mut().filter(|_| invalidate) {
+            history.forget(line);
+        }
         let mut events = CacheEvents::NONE;
         if let Some(found) = self.l1d.flush(line, invalidate) {
             events = self.cleaned_from_l1d(found) + CacheEvents::when(invalidate, CacheEvent::L1dInvalidated);
@@ -55,6 +58,9 @@ impl PrivateCaches<'_> {
                 let Some(found) = self.l1d.flush_operand(operand, invalidate) else {
                     return CacheEvents::NONE;
                 };
+                if let Some(history) = self.history.as_mut().filter(|_| invalidate) {
+                    history.forget(found.line);
+                }
                 let events = self.cleaned_from_l1d(found);
                 self.after_eviction(self.design, found.line);
                 events
@@ -74,6 +80,9 @@ impl PrivateCaches<'_> {
 
     /// Drops every line of this core's, and of the caches that it shares.
     pub fn empty(&mut self) {
+        if let Some(history) = &mut self.history {
+            history.forget_all();
+        }
         for cache in [&mut self.l1i, &mut self.l1d, &mut self.l2.own] {
             if self.design.is_coherent {
                 for line in cache.lines() {

@@ -9,7 +9,7 @@ mod reference;
 mod tests;
 
 use super::{
-    AccessResult, CacheEvent, CacheEvents, LINE, Line, Served, SharedSide,
+    AccessResult, CacheEvent, CacheEvents, History, LINE, Line, Served, SharedSide,
     directory::Inbox,
     line_of,
     prefetch::{Prefetcher, Wanted},
@@ -70,6 +70,8 @@ pub struct PrivateCaches<'a> {
     /// What the last [`Self::access`] has had it fetch, and from where.
     pub prefetched: [Option<(Line, Served)>; 2],
     run: StoreRun,
+    /// Only while events are put down to their causes.
+    pub history: Option<Box<History>>,
 }
 
 impl<'a> PrivateCaches<'a> {
@@ -101,6 +103,7 @@ impl<'a> PrivateCaches<'a> {
             prefetcher,
             prefetched: [None; 2],
             run,
+            history: None,
         }
     }
 
@@ -276,6 +279,9 @@ impl<'a> PrivateCaches<'a> {
     #[inline(always)]
     fn fill_l1d(&mut self, design: Design, line: Line, dirty: bool) -> CacheEvents {
         let victim = self.l1d.fill(design.l1d, line, dirty, |_| false);
+        if let Some(history) = &mut self.history {
+            history.fill(line, victim.filter(|victim| victim.dirty).map(|victim| victim.line));
+        }
         if let Some(victim) = victim.filter(|_| design.l2.is_shared) {
             self.after_eviction(design, victim.line);
         }
