@@ -142,7 +142,7 @@ impl Command {
         match self {
             Command::Run(options) => run::run(options),
             Command::Sweep(options) => sweep::run(&options),
-            Command::Annotate(options) => annotate::run(&options),
+            Command::Annotate(options) => annotate::run(options),
             Command::Check(options) => check::run(&options),
             Command::Diff(options) => diff::run(&options),
             Command::Console(options) => console::run(&options),

@@ -5,23 +5,29 @@ use super::{
     measure::{MeasureOptions, set_parameter},
 };
 use crate::{
-    compile::Builder,
+    compile::{Builder, Job},
+    expect::Expectations,
     files,
     log::Log,
-    places::{
-        Breakdown, callgrind,
-        samples::{Annotation, annotate_all},
+    places::{Annotation, By, Sources, hints, samples::annotate_all, stored::Stored},
+    process,
+    report::{
+        self,
+        html::Page,
+        places::PlaceStyle,
+        profile::{self, ProfileFiles},
     },
-    report::{self, places::PlaceStyle},
     targets::AttributionFile,
 };
 use anyhow::Result;
-use baremeter_pmu::event::{CPU_CYCLES, Event, INST_RETIRED, L1D_CACHE_REFILL};
-use baremeter_protocol::{bad, plan::CacheState, reading::Status};
-use std::{cell::OnceCell, path::PathBuf};
+use baremeter_pmu::event::{CPU_CYCLES, Event, INST_RETIRED, L1D_CACHE, L1D_CACHE_REFILL, L2D_CACHE_REFILL};
+use baremeter_protocol::{bad, plan::CacheState};
+use std::{cell::OnceCell, path::Path};
 
 /// Few enough that a table of places fits a terminal.
 const DEFAULT_EVENTS: [Event; 3] = [CPU_CYCLES, INST_RETIRED, L1D_CACHE_REFILL];
+/// Data has no cycles or instructions of its own.
+const DEFAULT_EVENTS_OF_DATA: [Event; 3] = [L1D_CACHE_REFILL, L1D_CACHE, L2D_CACHE_REFILL];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,29 +36,10 @@ pub struct Options {
     kernels: Vec<String>,
     #[command(flatten)]
     style: PlaceStyle,
-    /// Write the places of all results to a file for KCachegrind and callgrind_annotate
-    #[arg(long, value_name = "FILE", help_heading = "Places")]
-    callgrind: Option<PathBuf>,
+    #[command(flatten)]
+    files: ProfileFiles,
     #[command(flatten)]
     measure: MeasureOptions,
-}
-
-fn callgrind_text(log: &Log, annotations: &[Annotation]) -> String {
-    // An event that one result lacks would look like 0 there.
-    let mut events = annotations[0].breakdown.events.clone();
-    events.retain(|event| annotations.iter().all(|own| own.breakdown.events.contains(event)));
-    let mut all = Breakdown::new(events);
-    for own in annotations.iter() {
-        all.merge(&own.breakdown);
-    }
-    let readings = || log.results.iter().flat_map(|result| &result.readings);
-    let is_estimated = |event: &&String| {
-        readings().any(|own| own.0.to_string() == **event && own.1.status() == Status::Estimated)
-    };
-    let estimated = all.events.iter().filter(is_estimated).map(|event| format!("estimated: {event}"));
-    let remarks: Vec<_> = report::head(log).into_iter().chain(estimated).chain(report::notes(log)).collect();
-    let titles: Vec<_> = log.results.iter().map(|result| result.title()).collect();
-    callgrind::text(&all, &titles.join("; "), &remarks)
 }
 
 /// Samples that differ have a median that may not be the first one's count.
@@ -68,7 +55,58 @@ fn note_differing_samples(log: &mut Log) {
     }
 }
 
-pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<Conclusion> {
+impl Options {
+    fn jobs(&self, expectations: Option<&Expectations>) -> Result<Vec<Job>> {
+        let Self { kernels, style, measure, .. } = self;
+        let builder = Builder::new(&measure.build).keeping_debug_information();
+        let mut jobs = measure.jobs_from(builder, kernels, CacheState::Cold)?;
+        for job in &mut jobs {
+            if measure.events.is_empty() {
+                let events =
+                    if style.by.data_detail().is_some() { DEFAULT_EVENTS_OF_DATA } else { DEFAULT_EVENTS };
+                job.plan.events = events.map(Into::into).into();
+            }
+            if style.listing && !job.plan.events.contains(&CPU_CYCLES.into()) {
+                job.plan.events.push(CPU_CYCLES.into());
+            }
+        }
+        measure.add_expected_events(&mut jobs, expectations)?;
+        for setting in &measure.parameters {
+            set_parameter(&mut jobs, setting)?;
+        }
+        Ok(jobs)
+    }
+
+    fn measure(&self, jobs: &[Job]) -> Result<(Log, Vec<Annotation>)> {
+        let data = self.style.by.data_detail();
+        let file = AttributionFile::new(&hints::for_jobs(jobs, data))?;
+        let (mut log, reports) = self.measure.measure_into(jobs, Some(file.clone()))?;
+        note_differing_samples(&mut log);
+        let annotations = annotate_all(&log, jobs, &reports, file.read()?, data.is_some())?;
+        for (result, own) in log.results.iter_mut().zip(&annotations) {
+            result.notes.extend(own.notes.iter().cloned());
+        }
+        Ok((log, annotations))
+    }
+}
+
+/// Writes the log with each result's places in it.
+fn save(path: &Path, log: &mut Log, annotations: &[Annotation]) -> Result<()> {
+    let sources = &mut Sources::default();
+    for (result, own) in log.results.iter_mut().zip(annotations) {
+        result.places = Stored::of(own, sources).text();
+    }
+    Ok(files::write(path, log.text())?)
+}
+
+pub fn run(mut options: Options) -> Result<Conclusion> {
+    options.measure.build.needs_types = options.style.by.data_detail().is_some();
+    // The firmware's own words go to a scratch file, and are what the user gets if the run fails.
+    let log_path = options.measure.log.take();
+    if log_path.is_some() {
+        options.measure.log = Some(process::scratch()?.join("uart.log"));
+    }
+    let Options { kernels, style, files: profile_files, measure } = &options;
     let annotations = OnceCell::new();
     let obtain = |expectations: Option<&_>| {
         if !measure.target.is_modelled() {
@@ -77,38 +115,38 @@ pub fn run(Options { kernels, style, callgrind, measure }: &Options) -> Result<C
             )
             .into());
         }
-        let mut jobs = measure.jobs_from(
-            Builder::new(&measure.build).keeping_debug_information(),
-            kernels,
-            CacheState::Cold,
-        )?;
-        if measure.events.is_empty() {
-            for job in &mut jobs {
-                job.plan.events = DEFAULT_EVENTS.map(Into::into).into();
+        if style.by == By::Cacheline && !measure.together {
+            return Err(bad!(
+                "--by cacheline shows what cores contend for, so it needs --together and --core"
+            )
+            .into());
+        }
+        let mut measured = options.measure(&options.jobs(expectations)?);
+        match (log_path.as_deref(), &mut measured) {
+            (Some(path), Ok((log, found))) => save(path, log, found)?,
+            (Some(path), Err(_)) => {
+                if let Some(transcript) = measure.log.as_ref().and_then(|file| std::fs::read(file).ok()) {
+                    files::write(path, transcript)?;
+                }
             }
+            (None, _) => {}
         }
-        for job in jobs.iter_mut().filter(|_| style.listing) {
-            if !job.plan.events.contains(&CPU_CYCLES.into()) {
-                job.plan.events.push(CPU_CYCLES.into());
-            }
-        }
-        measure.add_expected_events(&mut jobs, expectations)?;
-        for setting in &measure.parameters {
-            set_parameter(&mut jobs, setting)?;
-        }
-        let file = AttributionFile::new()?;
-        let (mut log, reports) = measure.measure_into(&jobs, Some(file.clone()))?;
-        note_differing_samples(&mut log);
-        let found = annotate_all(&log, &jobs, &reports, file.read()?)?;
-        if let Some(path) = callgrind.as_ref().filter(|_| log.ensure_measured().is_ok()) {
-            files::write(path, callgrind_text(&log, &found))?;
+        let (log, found) = measured?;
+        if log.ensure_measured().is_ok() {
+            profile_files.write(&found, &[report::head(&log), report::notes(&log)].concat())?;
+            style.check(&found)?;
         }
         annotations.get_or_init(|| found);
         Ok(log)
     };
-    let show =
-        |log: &_| style.show(log, annotations.get().map_or(&[], Vec::as_slice), &measure.results.style);
+    let show = |log: &_, page: &mut Page| {
+        let annotations = annotations.get().map_or(&[][..], Vec::as_slice);
+        if page.is_wanted() {
+            profile::add_to_page(page, annotations, style.by, style.callers.as_deref());
+        }
+        style.show(log, annotations, &measure.results.style)
+    };
     let mut named = measure.files(kernels);
-    named.outputs.extend(callgrind.as_deref());
+    named.outputs.extend(profile_files.paths().chain(log_path.as_deref()));
     measure.results.conclude_with(named, obtain, show, |log| measure.judge(log))
 }

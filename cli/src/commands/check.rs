@@ -24,7 +24,7 @@ pub struct Options {
 
 pub fn run(Options { log: path, write_expect, results }: &Options) -> Result<Conclusion> {
     write_expect.as_deref().map(files::ensure_unused).transpose()?;
-    let show = |log: &Log| {
+    let show = |log: &Log, _: &mut _| {
         if let Some(file) = write_expect.as_ref().filter(|_| log.ensure_measured().is_ok()) {
             files::write(file, expect::starter(log))?;
             tell!("Wrote {}.", file.display());

@@ -5,7 +5,7 @@ use crate::{
     expect::{Expectations, Finding},
     files,
     log::{Log, Measurement},
-    report::{Style, junit},
+    report::{Style, html::Page, junit},
 };
 use anyhow::Result;
 use clap::Args;
@@ -25,6 +25,9 @@ pub struct ResultOptions {
     /// Write a JUnit report
     #[arg(long, value_name = "FILE")]
     pub junit: Option<PathBuf>,
+    /// Write the results as one web page, which needs no network
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
 }
 
 /// The files that a command names.
@@ -37,7 +40,7 @@ pub struct Files<'a> {
 impl ResultOptions {
     /// Gets a log from `obtain`, shows it and judges it. `files` are the command's others.
     pub fn conclude(&self, files: Files, obtain: impl FnOnce() -> Result<Log>) -> Result<Conclusion> {
-        self.conclude_with(files, |_| obtain(), |log| self.style.results(log), |_| Vec::new())
+        self.conclude_with(files, |_| obtain(), |log, _| self.style.results(log), |_| Vec::new())
     }
 
     /// `more_findings` are judged together with the expectation file's.
@@ -45,7 +48,7 @@ impl ResultOptions {
         &self,
         mut files: Files,
         obtain: impl FnOnce(Option<&Expectations>) -> Result<Log>,
-        show: impl FnOnce(&Log) -> Result<String>,
+        show: impl FnOnce(&Log, &mut Page) -> Result<String>,
         more_findings: impl FnOnce(&[&Measurement]) -> Vec<Finding>,
     ) -> Result<Conclusion> {
         files.inputs.extend(self.expect.clone());
@@ -71,10 +74,10 @@ impl ResultOptions {
         &self,
         Files { inputs, mut outputs }: Files,
         obtain: impl FnOnce() -> Result<Log>,
-        show: impl FnOnce(&Log) -> Result<String>,
+        show: impl FnOnce(&Log, &mut Page) -> Result<String>,
         find: impl FnOnce(&Log) -> Vec<Finding>,
     ) -> Result<Conclusion> {
-        outputs.extend(self.junit.as_deref());
+        outputs.extend(self.junit.iter().chain(&self.html).map(PathBuf::as_path));
         files::keep_apart(&outputs, &inputs)?;
         // However we are ended, a pipeline must not find an earlier run's report, or half of one.
         if let Some(path) = self.junit.as_ref().filter(|path| path.is_file() || !path.exists()) {
@@ -83,7 +86,11 @@ impl ResultOptions {
         let judge = || -> Result<(Log, Vec<Finding>)> {
             let log = obtain()?;
             if !log.results.is_empty() {
-                files::print(show(&log)?)?;
+                let mut page = Page::new(self.html.is_some());
+                files::print(show(&log, &mut page)?)?;
+                if let Some(path) = &self.html {
+                    files::write(path, page.of_log(&log, &self.style))?;
+                }
             }
             // The other parts of a suite are judged, and reported, although some have failed.
             if log.failed_parts.is_empty() {

@@ -3,8 +3,13 @@
 use crate::{
     files,
     parts::Parts,
-    places::guest::GuestProfile,
+    places::{By, guest::GuestProfile},
     process,
+    report::{
+        html::Page,
+        profile::{self, ProfileFiles},
+        source_line,
+    },
     targets::{ModelOptions, QemuOptions, Timeout, qemu::Launch},
 };
 use anyhow::{Result, bail};
@@ -12,6 +17,7 @@ use baremeter_model::config::{Config, Guest, MAX_RAM};
 use baremeter_protocol::{
     bad,
     input::{BadInput, Size, size},
+    reading::Source,
 };
 use object::{Endianness, Object, elf::ProgramHeader64, read::elf::ProgramHeader};
 use std::{
@@ -38,11 +44,16 @@ pub struct Options {
     /// Give up after this long [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = Timeout::parse)]
     timeout: Option<Duration>,
-    /// When an ELF guest ends or is stopped, write where its events came from, for KCachegrind and callgrind_annotate
-    #[arg(long, value_name = "FILE")]
-    callgrind: Option<PathBuf>,
-    /// The events for --callgrind, as for run [default: instructions, L1D accesses, and refills of L1D, L2, L1I and the L1 data TLB]
-    #[arg(short, long, value_name = "LIST", requires = "callgrind")]
+    #[command(flatten)]
+    files: ProfileFiles,
+    /// When an ELF guest ends or is stopped, write its profile as one web page
+    #[arg(long, value_name = "FILE", help_heading = "Places")]
+    html: Option<PathBuf>,
+    /// One more view for that page, as for annotate
+    #[arg(long, value_enum, ignore_case = true, requires = "html", help_heading = "Places")]
+    by: Option<By>,
+    /// The events of a profile, as for run [default: instructions, L1D accesses, and refills of L1D, L2, L1I and the L1 data TLB]
+    #[arg(short, long, value_name = "LIST", help_heading = "Places")]
     events: Vec<String>,
     #[command(flatten)]
     model: ModelOptions,
@@ -51,6 +62,39 @@ pub struct Options {
     /// More arguments for QEMU
     #[arg(last = true, value_name = "QEMU ARGS")]
     rest: Vec<OsString>,
+}
+
+impl Options {
+    /// `None` unless the user has named a file for it.
+    fn ask_for_profile<'a>(&self, image: &'a [u8], config: &mut Config) -> Result<Option<GuestProfile<'a>>> {
+        let outputs: Vec<&Path> = self.files.paths().chain(self.html.as_deref()).collect();
+        if outputs.is_empty() && !self.events.is_empty() {
+            return Err(bad!("--events needs --callgrind, --flamegraph or --html").into());
+        }
+        if outputs.is_empty() {
+            return Ok(None);
+        }
+        let mut inputs = self.qemu.inputs();
+        inputs.push(self.image.clone());
+        inputs.extend(self.model.file().map(Path::to_owned));
+        files::keep_apart(&outputs, &inputs)?;
+        let data = self.by.and_then(By::data_detail);
+        GuestProfile::ask_for(image, &self.events, data, &self.qemu, config).map(Some)
+    }
+
+    fn write_profile(&self, profile: &GuestProfile, config: &Config) -> Result<()> {
+        let annotations = profile.read(&self.image)?;
+        for note in annotations.iter().flat_map(|own| &own.notes) {
+            tell!("note: {note}");
+        }
+        let about = [source_line(Source::Model), format!("core: {}", config.profile.name)];
+        if let Some(path) = &self.html {
+            let mut page = Page::new(true);
+            profile::add_to_page(&mut page, &annotations, self.by.unwrap_or_default(), None);
+            files::write(path, page.finish(&self.image.display().to_string(), &about))?;
+        }
+        self.files.write(&annotations, &about)
+    }
 }
 
 fn ram(text: &str) -> Result<u64, BadInput> {
@@ -88,14 +132,7 @@ pub fn run(mut options: Options) -> Result<()> {
     let entry = elf_entry(&options.image, &image)?;
     let mut config = Config { ram: options.ram, entry, guest: Guest::Other, ..options.model.config()? };
     options.qemu.qemu_arg.append(&mut options.rest);
-    let profile = options.callgrind.as_deref().map(|output| {
-        let mut inputs = options.qemu.inputs();
-        inputs.push(options.image.clone());
-        inputs.extend(options.model.file().map(Path::to_owned));
-        files::keep_apart(&[output], &inputs)?;
-        GuestProfile::ask_for(output, &options.events, &options.qemu, &mut config)
-    });
-    let profile = profile.transpose()?;
+    let profile = options.ask_for_profile(&image, &mut config)?;
     let mut launch = Launch::new(&options.qemu)?;
     let interrupts = launch.lend_interrupts(&mut config)?;
     launch.modelled(&config, &Parts::get()?)?;
@@ -112,7 +149,9 @@ pub fn run(mut options: Options) -> Result<()> {
         while qemu.wait(POLL).is_none() && started.elapsed() < limit && !process::was_signalled() {}
         let status = qemu.status();
         qemu.end(if profile.is_some() { TIME_TO_WRITE_PLACES } else { process::TIME_TO_END });
-        profile.map(|profile| profile.write(&options.image, &image)).transpose()?;
+        if let Some(profile) = &profile {
+            options.write_profile(profile, &config)?;
+        }
         Ok(status)
     })?;
     match status {

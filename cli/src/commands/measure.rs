@@ -70,7 +70,7 @@ pub struct MeasureOptions {
     core: CoreOption,
     /// Run the cores at once: one kernel on all of them, or a kernel on each
     #[arg(long)]
-    together: bool,
+    pub together: bool,
     /// Save the UART log
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     pub log: Option<PathBuf>,

@@ -36,6 +36,6 @@ pub fn run(Options { given, kernels, measure, suite: options }: Options) -> Resu
         }
         measure.measure(&jobs)
     };
-    let show = |log: &_| measure.results.style.results(log);
+    let show = |log: &_, _: &mut _| measure.results.style.results(log);
     measure.results.conclude_with(measure.files(&kernels), obtain, show, |log| measure.judge(log))
 }

@@ -92,7 +92,7 @@ impl Build<'_> {
             command.arg("--target-dir").arg(package.target_folder.join(OUR_FOLDER));
         }
         if self.needs_lines {
-            command.env("CARGO_PROFILE_RELEASE_DEBUG", "limited");
+            command.env("CARGO_PROFILE_RELEASE_DEBUG", self.options.debug_level());
         }
         command
     }
@@ -166,7 +166,7 @@ impl Build<'_> {
         }
         flags.extend(setting("codegen-units=").map(|setting| format!("-C{setting}")));
         if self.needs_lines {
-            flags.push("-Cdebuginfo=limited".into());
+            flags.push(format!("-Cdebuginfo={}", self.options.debug_level()));
         }
         flags.extend(self.rust.flags.clone());
         Ok(Compiler { flags, ..self.rust.clone() })

@@ -35,7 +35,8 @@ impl<'a> Tools<'a> {
         if let Some(compiler) = self.c.get() {
             return Ok(compiler);
         }
-        let compiler = c::Compiler::find(self.options.cflags.as_deref())?;
+        let mut compiler = c::Compiler::find(self.options.cflags.as_deref())?;
+        compiler.needs_types = self.options.needs_types;
         Ok(self.c.get_or_init(|| compiler))
     }
 

@@ -69,6 +69,9 @@ pub struct BuildOptions {
     /// Call this with the kernel's arguments before each call of the kernel, uncounted
     #[arg(long, value_name = "FUNCTION")]
     setup: Option<String>,
+    /// The debug information is to have the types of variables too.
+    #[arg(skip)]
+    pub needs_types: bool,
     /// More flags for C, C++ and .S files, after -O2
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     cflags: Option<String>,
@@ -87,6 +90,11 @@ pub struct BuildOptions {
 }
 
 impl BuildOptions {
+    /// For rustc's `-Cdebuginfo`, and Cargo's `debug`.
+    pub fn debug_level(&self) -> &'static str {
+        if self.needs_types { "full" } else { "limited" }
+    }
+
     /// As Cargo takes them.
     pub fn feature_flags(&self) -> Vec<String> {
         let mut flags: Vec<String> = self.features.iter().map(|list| format!("--features={list}")).collect();

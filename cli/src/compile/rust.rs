@@ -129,7 +129,7 @@ pub fn compile(source: &Path, name: &str, options: &BuildOptions) -> Result<Buil
     let mut compiler = Compiler { target: toolchain.target(HARD_FLOAT)?, toolchain, flags };
     let recipe = compiler.recipe(&compiler.flags)?;
     // It changes no instruction, and gives `annotate` its lines.
-    compiler.flags.insert(0, "-Cdebuginfo=limited".into());
+    compiler.flags.insert(0, format!("-Cdebuginfo={}", options.debug_level()));
 
     let folder = process::scratch()?;
     let root =

@@ -81,6 +81,8 @@ pub struct Measurement {
     /// The compilers and their flags.
     pub built: Option<Arc<str>>,
     pub notes: Vec<String>,
+    /// What `annotate` has stored, for [`crate::places::stored::Stored::read`]. Otherwise it is empty.
+    pub places: String,
     pub readings: Vec<(EventKey, Reading)>,
 }
 

@@ -6,6 +6,9 @@ use anyhow::{Result, bail};
 use baremeter_protocol::wire::{Chain, Part, Record, seal};
 use std::collections::HashMap;
 
+/// It leaves room in a record for the record's own words.
+const PIECE_OF_PLACES: usize = 1000;
+
 impl Log {
     /// Makes it a part.
     pub fn become_part(&mut self, part: Part) {
@@ -15,8 +18,8 @@ impl Log {
         self.part = Some(part);
     }
 
-    /// A part as its records, which read back as the same.
-    pub fn text_of_part(&self) -> String {
+    /// A run of measurements as its records, which read back as the same.
+    pub fn text(&self) -> String {
         let mut records = vec![Record::Begin {
             source: self.source,
             firmware: self.firmware.clone(),
@@ -38,6 +41,8 @@ impl Log {
                 result.readings.iter().map(|(event, reading)| Record::Reading(*event, reading.clone())),
             );
             records.extend(result.notes.iter().cloned().map(Record::Note));
+            let pieces = result.places.as_bytes().chunks(PIECE_OF_PLACES);
+            records.extend(pieces.map(|piece| Record::Places(String::from_utf8_lossy(piece).into())));
         }
         records.extend(self.failure.clone().map(Record::Failure));
         records.push(Record::End);

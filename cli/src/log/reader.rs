@@ -98,6 +98,7 @@ impl Log {
                     modelled_width,
                     built: recipe.clone(),
                     notes: Vec::new(),
+                    places: String::new(),
                     readings: Vec::new(),
                 });
             }
@@ -105,6 +106,7 @@ impl Log {
                 self.results.last_mut().ok_or("a reading has no kernel")?.readings.push((event, reading));
             }
             Record::Note(text) => self.results.last_mut().ok_or("a note has no kernel")?.notes.push(text),
+            Record::Places(text) => self.results.last_mut().ok_or("places have no kernel")?.places += &text,
             Record::Offer { core, event, status, reason } => {
                 self.offers.push(Offer { core, event, status, reason });
             }

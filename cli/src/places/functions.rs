@@ -1,5 +1,6 @@
 //! The function that holds an address, by an ELF file's symbols alone.
 
+use super::stubs;
 use crate::compile::symbols;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use std::{collections::HashSet, ops::Range};
@@ -44,7 +45,17 @@ impl Functions {
             .collect();
         // Of several names for one address, the last is used.
         functions.sort_by_key(|&(ref extent, has_size, is_global, _)| (extent.start, has_size, is_global));
-        Self(functions.into_iter().map(|(extent, .., name)| (extent, name.into())).collect())
+        let mut all: Vec<_> = functions.into_iter().map(|(extent, .., name)| (extent, name.into())).collect();
+        for (extent, name) in stubs::of(file) {
+            all.push((extent, symbols::demangle(name) + stubs::SUFFIX));
+        }
+        all.sort_by_key(|function| function.0.start);
+        Self(all)
+    }
+
+    /// Where each starts, and its symbol.
+    pub fn starts(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.0.iter().map(|(extent, name)| (extent.start, name.as_str()))
     }
 
     /// Its symbol.

@@ -1,20 +1,22 @@
 //! The places of a whole guest under `emulate`, on all of its cores, whatever it does with the PMU.
 
-use super::{Breakdown, DebugInfo, Instruction, callgrind};
-use crate::{
-    files,
-    report::source_line,
-    targets::{AttributionFile, QemuOptions},
+use super::{
+    Annotation, Breakdown, DebugInfo, Instruction,
+    annotation::Share,
+    data::{DataNames, Layout},
+    hints, sharing,
 };
+use crate::targets::{AttributionFile, QemuOptions};
 use anyhow::{Context, Result};
 use baremeter_model::{
+    attribution::Attribution,
     config::{Attribute, Config},
+    hints::DataDetail,
     model_info,
 };
 use baremeter_protocol::{
     bad,
     event::{EventKey, EventList},
-    reading::Source,
 };
 use std::path::Path;
 
@@ -22,38 +24,40 @@ const USUAL_EVENTS: &str =
     "INST_RETIRED,L1D_CACHE,L1D_CACHE_REFILL,L2D_CACHE_REFILL,L1I_CACHE_REFILL,L1D_TLB_REFILL";
 
 pub struct GuestProfile<'a> {
-    output: &'a Path,
+    elf: &'a [u8],
     file: AttributionFile,
-    events: Vec<String>,
-    remarks: Vec<String>,
+    events: Vec<EventKey>,
+    is_estimated: Vec<bool>,
+    data: Option<DataDetail>,
 }
 
 impl<'a> GuestProfile<'a> {
     /// Sets the model up for the events of these `-e` options.
     pub fn ask_for(
-        output: &'a Path,
+        elf: &'a [u8],
         lists: &[String],
+        data: Option<DataDetail>,
         qemu: &QemuOptions,
         config: &mut Config,
     ) -> Result<Self> {
         if config.entry.is_none() {
-            return Err(bad!("--callgrind needs the guest as an ELF file, for its symbols").into());
+            return Err(bad!("a profile needs the guest as an ELF file, for its symbols").into());
         }
         let has =
             |option: &str| qemu.qemu_arg.iter().any(|argument| argument.to_string_lossy().contains(option));
         if has("-semihosting") && (qemu.smp.is_some_and(|cores| cores > 1) || has("-smp")) {
             return Err(bad!(
-                "--callgrind takes semihosting on one core only, since its exit does not stop the others"
+                "a profile takes semihosting on one core only, since its exit does not stop the others"
             )
             .into());
         }
         let list: EventList = if lists.is_empty() { USUAL_EVENTS.into() } else { lists.join(",") }.parse()?;
         if list.levels.is_some() {
-            return Err(bad!("--callgrind counts at every level, so its events take no :u or :k").into());
+            return Err(bad!("a profile counts at every level, so its events take no :u or :k").into());
         }
         let midr = config.profile.midr();
         let offered = model_info(config);
-        let mut remarks = vec![source_line(Source::Model), format!("core: {}", config.profile.name)];
+        let mut is_estimated = Vec::new();
         let mut events = Vec::new();
         let mut numbers = Vec::new();
         for key in list.events.iter().flat_map(|key| EventKey::expand(*key, midr)) {
@@ -63,8 +67,8 @@ impl<'a> GuestProfile<'a> {
             {
                 Some(event) if numbers.contains(&event) => {}
                 Some(event) => {
-                    remarks.extend(offered.estimated.contains(&event).then(|| format!("estimated: {key}")));
-                    events.push(key.to_string());
+                    is_estimated.push(offered.estimated.contains(&event));
+                    events.push(key);
                     numbers.push(event);
                 }
                 None => tell!("warning: the modelled {} does not count {key}", config.profile.name),
@@ -75,27 +79,58 @@ impl<'a> GuestProfile<'a> {
                 bad!("none of those events is counted; `baremeter events` lists those that are").into()
             );
         }
-        let file = AttributionFile::new()?;
+        let file = AttributionFile::new(&hints::for_files(&[(elf, 0)], data))?;
         file.ask_for(Attribute::Everything(numbers), config);
-        Ok(Self { output, file, events, remarks })
+        Ok(Self { elf, file, events, is_estimated, data })
     }
 
-    /// Call it when QEMU has ended. `elf` is the contents of the file at `path`.
-    pub fn write(self, path: &Path, elf: &[u8]) -> Result<()> {
+    fn annotate(&self, title: String, cores: &[Attribution], info: &mut DebugInfo) -> Annotation {
+        let mut breakdown = Breakdown::new(self.events.iter().map(EventKey::to_string).collect());
+        for site in cores.iter().flat_map(|core| &core.sites) {
+            let place = info.place(Instruction { address: site.address, opcode: site.opcode });
+            breakdown.add(place, site.counts.iter().map(|&count| count as i64).enumerate());
+        }
+        let mut annotation = Annotation {
+            title,
+            events: self.events.clone(),
+            is_estimated: self.is_estimated.clone(),
+            copies: 1,
+            breakdown,
+            ..Annotation::default()
+        };
+        let columns = || (0..self.events.len()).map(|event| (event, event)).collect();
+        let shares: Vec<Share> = cores
+            .iter()
+            .map(|sample| Share { sample, columns: columns(), sign: 1, left_out: None })
+            .collect();
+        // A stack that starts at reset or at an exception has been called from address 0.
+        let chain = |at: &Instruction| if at.address == 0 { Vec::new() } else { info.chain(*at) };
+        let names = self.data.map(|_| DataNames::new((self.elf, 0), Layout::Guest));
+        annotation.explain(&shares, |all| all.iter().map(chain).collect(), names);
+        annotation
+    }
+
+    /// Call it when QEMU has ended. It gives one annotation, or one for each core where lines are told apart.
+    pub fn read(&self, path: &Path) -> Result<Vec<Annotation>> {
         let cores = self.file.read()?;
-        let mut all = Breakdown::new(self.events);
         anyhow::ensure!(
             !cores.is_empty(),
             "QEMU ended before the model could say where the events came from"
         );
-        let add_all = |info: &mut DebugInfo| {
-            for site in cores.iter().flat_map(|core| &core.sites) {
-                let place = info.place(Instruction { address: site.address, opcode: site.opcode });
-                all.add(place, site.counts.iter().map(|&count| count as i64).enumerate());
+        let name = path.display();
+        let annotate_all = |info: &mut DebugInfo| {
+            if self.data != Some(DataDetail::Lines) {
+                return vec![self.annotate(name.to_string(), &cores, info)];
             }
+            let one = |own: &[Attribution]| self.annotate(format!("{name}, core {}", own[0].core), own, info);
+            cores.chunks(1).map(one).collect()
         };
-        DebugInfo::with(elf, add_all)
-            .with_context(|| format!("cannot read the debug information of {}", path.display()))?;
-        Ok(files::write(self.output, callgrind::text(&all, &path.display().to_string(), &self.remarks))?)
+        let mut annotations = DebugInfo::with(self.elf, annotate_all)
+            .with_context(|| format!("cannot read the debug information of {name}"))?;
+        let with_data = cores.iter().zip(&mut annotations);
+        let mut with_data: Vec<_> =
+            with_data.filter_map(|(own, each)| Some((own.core, each.data.as_mut()?))).collect();
+        sharing::find_contention(&mut with_data);
+        Ok(annotations)
     }
 }

@@ -1,16 +1,36 @@
 //! Where events came from. The model counts them by address; this gives the addresses their functions
 //! and source lines, and adds them up.
 
+mod annotation;
 pub mod callgrind;
+pub mod data;
+pub mod flame;
 mod functions;
 pub mod guest;
+pub mod hints;
 pub mod listing;
 mod program;
 pub mod samples;
+mod shapes;
+pub mod sharing;
 mod source;
+pub mod stacks;
+pub mod stored;
+mod stubs;
+mod text;
+mod variables;
 
+pub use annotation::Annotation;
+use baremeter_model::hints::DataDetail;
 pub use source::DebugInfo;
 use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf};
+pub use text::Sources;
+
+pub fn add_to(sums: &mut [i64], counts: &[i64]) {
+    for (sum, count) in sums.iter_mut().zip(counts) {
+        *sum += count;
+    }
+}
 
 /// What makes a place.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -19,6 +39,20 @@ pub enum By {
     #[default]
     Line,
     Instruction,
+    Stack,
+    Data,
+    Cacheline,
+}
+
+impl By {
+    /// What the model must follow for it.
+    pub fn data_detail(self) -> Option<DataDetail> {
+        match self {
+            Self::Data => Some(DataDetail::Objects),
+            Self::Cacheline => Some(DataDetail::Lines),
+            Self::Function | Self::Line | Self::Instruction | Self::Stack => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +104,7 @@ impl Place {
 }
 
 /// Each place's count of each of some events. A count that is net of a baseline's may be negative.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Breakdown {
     pub events: Vec<String>,
     counts: BTreeMap<Place, Vec<i64>>,

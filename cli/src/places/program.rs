@@ -1,6 +1,12 @@
 //! Gives each result of a Linux program the places of its first sample.
 
-use super::{Breakdown, Instruction, Place, listing::Listing, samples::Annotation};
+use super::{
+    Annotation, Breakdown, Instruction, Place,
+    annotation::Share,
+    data::{DataNames, Layout},
+    listing::Listing,
+    samples::{outline, share_of},
+};
 use crate::{log::Measurement, program::Executable};
 use anyhow::{Context, Result, ensure};
 use baremeter_model::attribution::{Attribution, Site};
@@ -30,6 +36,7 @@ pub fn annotate(
     samples: &[Attribution],
     executable: &Executable,
     report: &Report,
+    has_data: bool,
 ) -> Result<Annotation> {
     let region = report.regions.iter().position(|name| *name == result.heading.kernel);
     let own =
@@ -79,11 +86,22 @@ pub fn annotate(
         "the places differ from the counts by {excess:?}"
     );
     breakdown.add(Place::named(MARKS), excess.iter().map(|&excess| (-excess).max(0)).enumerate());
-    let events = valued.iter().map(|event| event.0).collect();
-    Ok(Annotation {
-        events,
-        breakdown,
-        listing,
-        empty_kernel: excess.iter().map(|&excess| excess.max(0)).collect(),
-    })
+    let empty_kernel = excess.iter().map(|&excess| excess.max(0)).collect();
+    let mut annotation = Annotation { breakdown, listing, empty_kernel, ..outline(result) };
+    let shares: Vec<_> = own()
+        .filter_map(|sample| share_of(result, sample))
+        .map(|share| Share { left_out: Some(&marks), ..share })
+        .collect();
+    let chains_of = |all: &[Instruction]| {
+        let mut chains = executable.chains(report, all);
+        for (chain, _) in
+            chains.iter_mut().zip(all).filter(|(_, at)| at.address == 0 || at.address >> 63 == 1)
+        {
+            chain.clear();
+        }
+        chains
+    };
+    let names = has_data.then(|| DataNames::new(executable.main_file(), Layout::Program));
+    annotation.explain(&shares, chains_of, names);
+    Ok(annotation)
 }

@@ -1,6 +1,13 @@
 //! Gives each result of a run the places of its first sample, net of its baseline as its counts are.
 
-use super::{Breakdown, DebugInfo, Instruction, Place, listing::Listing};
+use super::{
+    Annotation, Breakdown, DebugInfo, Instruction, Place,
+    annotation::Share,
+    data::{DataNames, Layout},
+    hints,
+    listing::Listing,
+    sharing,
+};
 use crate::{
     compile::{Job, Unit},
     log::{Log, Measurement},
@@ -17,15 +24,37 @@ use std::collections::BTreeMap;
 /// such as the wait for the kernel's last stores.
 const HARNESS: &str = "[harness]";
 
-/// Where one result's events came from.
-pub struct Annotation {
-    /// Those that have a value. Every count is of all of the result's copies.
-    pub events: Vec<EventKey>,
-    pub breakdown: Breakdown,
-    /// What the places have and the result has not, since it is net of the empty kernel.
-    pub empty_kernel: Vec<i64>,
-    /// Empty unless cycles were counted.
-    pub listing: Listing,
+/// An annotation that has only what the result itself says.
+pub(super) fn outline(result: &Measurement) -> Annotation {
+    let events: Vec<EventKey> = result
+        .readings
+        .iter()
+        .filter(|(_, reading)| reading.summary().is_ok())
+        .map(|reading| reading.0)
+        .collect();
+    Annotation {
+        title: result.title(),
+        is_estimated: events.iter().map(|&event| result.is_estimated(event)).collect(),
+        events,
+        copies: result.heading.copies,
+        ..Annotation::default()
+    }
+}
+
+/// What a sample adds to a result: the events of its pass.
+pub(super) fn share_of<'a>(result: &Measurement, sample: &'a Attribution) -> Option<Share<'a>> {
+    let label = sample.label?;
+    let valued = result.readings.iter().filter_map(|(event, reading)| Some((event, reading.summary().ok()?)));
+    let columns =
+        valued.enumerate().filter(|(_, own)| own.1.pass == label.pass).filter_map(|(index, own)| {
+            Some((index, sample.events.iter().position(|&event| Some(event) == own.0.on(result.midr))?))
+        });
+    Some(Share {
+        sample,
+        columns: columns.collect(),
+        sign: if label.is_baseline { -1 } else { 1 },
+        left_out: None,
+    })
 }
 
 /// A result's samples, of which a later one with the same label has replaced the earlier.
@@ -92,8 +121,10 @@ fn annotate(
     result: &Measurement,
     samples: &BTreeMap<(u8, bool), Attribution>,
     (unit, entry): (Option<&Unit>, Option<u64>),
-    mut place_of: impl FnMut(Instruction) -> Place,
+    has_data: bool,
+    mut chain_of: impl FnMut(Instruction) -> Vec<Place>,
 ) -> Result<Annotation> {
+    let mut place_of = |instruction| chain_of(instruction).pop().expect("a chain is never empty");
     let valued: Vec<_> = result
         .readings
         .iter()
@@ -157,7 +188,15 @@ fn annotate(
     }
     let mut listing = listing_of(result, samples, unit);
     listing.locate(place_of);
-    Ok(Annotation { events: valued.iter().map(|event| event.0).collect(), breakdown, empty_kernel, listing })
+    let mut annotation = Annotation { breakdown, empty_kernel, listing, ..outline(result) };
+    let shares: Vec<Share> = samples.values().filter_map(|sample| share_of(result, sample)).collect();
+    let own_chain = |at: &Instruction| match owner(at.address, result, unit) {
+        Owner::Kernel(address) => chain_of(Instruction { address, ..*at }),
+        Owner::Harness | Owner::Nobody => Vec::new(),
+    };
+    let names = has_data.then(|| DataNames::new(unit.map_or((&[], 0), hints::main_file), Layout::Kernel));
+    annotation.explain(&shares, |all| all.iter().map(own_chain).collect(), names);
+    Ok(annotation)
 }
 
 /// One for each result of the Linux programs, which come first in a log. `reports` has one for each of their jobs.
@@ -166,6 +205,7 @@ fn annotate_programs(
     jobs: &[Job],
     reports: &[Report],
     samples: &[Attribution],
+    has_data: bool,
 ) -> Result<Vec<Annotation>> {
     let is_same_measurement = |_: &Attribution, next: &Attribution| {
         next.regions != 0 || next.label.is_some_and(|label| label.pass > 1)
@@ -182,7 +222,7 @@ fn annotate_programs(
         for _ in 0..cores {
             let own = measurements.next().unwrap_or_default();
             for result in log.results.iter().skip(annotations.len()).take(report.regions.len().max(1)) {
-                annotations.push(super::program::annotate(result, own, executable, report)?);
+                annotations.push(super::program::annotate(result, own, executable, report, has_data)?);
             }
         }
     }
@@ -195,12 +235,13 @@ pub fn annotate_all(
     jobs: &[Job],
     reports: &[Report],
     mut samples: Vec<Attribution>,
+    has_data: bool,
 ) -> Result<Vec<Annotation>> {
     // A kernel's samples start with its baseline, and a program has none.
     let is_baseline = |sample: &Attribution| sample.label.is_some_and(|label| label.is_baseline);
     let of_programs: Vec<_> =
         samples.drain(..samples.iter().position(is_baseline).unwrap_or(samples.len())).collect();
-    let mut annotations = annotate_programs(log, jobs, reports, &of_programs)?;
+    let mut annotations = annotate_programs(log, jobs, reports, &of_programs, has_data)?;
     let mut one = |result: &Measurement| {
         let kernel = &result.heading.kernel;
         let was_counted = result
@@ -214,18 +255,26 @@ pub fn annotate_all(
             Program::Uploaded { name, entry, .. } if name == kernel => Some(CODE + u64::from(*entry)),
             _ => None,
         });
-        let without_source = |instruction| Place { instruction: Some(instruction), ..Place::named(kernel) };
+        let without_source =
+            |instruction| vec![Place { instruction: Some(instruction), ..Place::named(kernel) }];
         match unit.filter(|unit| !unit.is_snippet()) {
-            None => annotate(result, &own, (unit, entry), without_source),
+            None => annotate(result, &own, (unit, entry), has_data, without_source),
             Some(with_source) => DebugInfo::with(&with_source.elf, |info| {
-                annotate(result, &own, (unit, entry), |at| {
-                    if at.address < CODE { without_source(at) } else { info.place(at) }
+                annotate(result, &own, (unit, entry), has_data, |at| {
+                    if at.address < CODE { without_source(at) } else { info.chain(at) }
                 })
             })?,
         }
     };
     for result in &log.results[annotations.len()..] {
         annotations.push(one(result)?);
+    }
+    let mut group = Vec::new();
+    for (result, annotation) in log.results.iter().zip(&mut annotations) {
+        group.extend(annotation.data.as_mut().map(|data| (result.heading.core, data)));
+        if group.len() >= result.heading.together.len() {
+            sharing::find_contention(&mut std::mem::take(&mut group));
+        }
     }
     Ok(annotations)
 }

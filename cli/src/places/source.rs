@@ -15,7 +15,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
+pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+/// Those that the file lacks are empty.
+pub(super) fn dwarf_sections<'a>(file: &object::File<'a>) -> object::Result<DwarfSections<Cow<'a, [u8]>>> {
+    DwarfSections::load(|id: SectionId| {
+        file.section_by_name(id.name()).map_or(Ok(Cow::default()), |section| section.uncompressed_data())
+    })
+}
 
 /// The standard libraries of Rust, C and C++.
 pub(super) fn is_in_a_library(file: &str) -> bool {
@@ -48,10 +55,7 @@ impl DebugInfo<'_> {
     /// Does `work` with that of an ELF file, which need have none.
     pub fn with<T>(elf: &[u8], work: impl FnOnce(&mut DebugInfo) -> T) -> Result<T> {
         let file = object::File::parse(elf)?;
-        let contents = |id: SectionId| {
-            file.section_by_name(id.name()).map_or(Ok(Cow::default()), |section| section.uncompressed_data())
-        };
-        let sections = DwarfSections::load(contents)?;
+        let sections = dwarf_sections(&file)?;
         let lines = Context::from_dwarf(sections.borrow(|bytes| Reader::new(bytes, LittleEndian)))?;
         let mut segments = Vec::new();
         if let object::File::Elf64(elf) = &file {
@@ -71,30 +75,40 @@ impl DebugInfo<'_> {
         moved.map_or(address, |(physical, linked)| linked.wrapping_add(address - physical.start))
     }
 
-    /// Inlined code belongs to the line that it came from. That of a standard library belongs to the
-    /// line that used it, since nobody can mend `Vec::index`.
-    pub fn place(&mut self, instruction: Instruction) -> Place {
+    /// The function that holds an instruction, and then those that are inlined there, each with its line. The
+    /// last is the instruction's own place.
+    ///
+    /// Inlined code of a standard library belongs to the line that used it, since nobody can mend `Vec::index`.
+    pub fn chain(&mut self, instruction: Instruction) -> Vec<Place> {
         let address = self.as_linked(instruction.address);
         let mut frames = self.lines.find_frames(address).skip_all_loads().ok();
         let innermost_first: Vec<Frame<Reader>> =
             std::iter::from_fn(|| frames.as_mut()?.next().ok()?).collect();
-        let is_own = |frame: &Frame<Reader>| {
-            frame.location.as_ref().and_then(|at| at.file).is_some_and(|file| !is_in_a_library(file))
-        };
-        let outermost = innermost_first.len().saturating_sub(1);
-        let depth = innermost_first.iter().position(is_own).unwrap_or(outermost);
-        let frame = innermost_first.get(depth);
-        let by_frame = frame.and_then(|frame| frame.function.as_ref()?.raw_name().ok());
-        let by_symbol = self.functions.at(address).filter(|_| depth == outermost).map(Cow::from);
-        let location = frame.and_then(|frame| frame.location.as_ref());
-        let file = location
-            .and_then(|at| at.file)
-            .map(|file| self.paths.entry(file.into()).or_insert_with(|| shortest_path(file)).clone());
-        Place {
-            function: by_symbol.or(by_frame).map_or(Self::UNKNOWN.into(), |name| demangle(&name)),
-            file,
-            line: location.and_then(|at| at.line),
-            instruction: Some(instruction),
+        let symbol = self.functions.at(address);
+        let mut chain = Vec::new();
+        for (depth, frame) in innermost_first.iter().rev().enumerate() {
+            let file = frame.location.as_ref().and_then(|at| at.file);
+            if depth > 0 && file.is_none_or(is_in_a_library) {
+                continue;
+            }
+            let by_frame = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let name = symbol.filter(|_| depth == 0).or(by_frame.as_deref());
+            chain.push(Place {
+                function: name.map_or(Self::UNKNOWN.into(), demangle),
+                file: file
+                    .map(|file| self.paths.entry(file.into()).or_insert_with(|| shortest_path(file)).clone()),
+                line: frame.location.as_ref().and_then(|at| at.line),
+                instruction: Some(instruction),
+            });
         }
+        if chain.is_empty() {
+            let function = symbol.map_or(Self::UNKNOWN.into(), demangle);
+            chain.push(Place { function, instruction: Some(instruction), ..Place::default() });
+        }
+        chain
+    }
+
+    pub fn place(&mut self, instruction: Instruction) -> Place {
+        self.chain(instruction).pop().expect("a chain is never empty")
     }
 }

@@ -109,7 +109,7 @@ pub fn build(
         command.arg("--target-dir").arg(metadata.target_directory.join(OUR_FOLDER));
     }
     if needs_lines {
-        for (setting, value) in [("DEBUG", "limited"), ("STRIP", "none")] {
+        for (setting, value) in [("DEBUG", options.debug_level()), ("STRIP", "none")] {
             command.env(format!("CARGO_PROFILE_{}_{setting}", profile.to_uppercase()), value);
         }
     }

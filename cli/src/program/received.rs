@@ -10,7 +10,7 @@ use crate::{
 use anyhow::{Context, Result, bail};
 use baremeter_protocol::{
     input::Size,
-    process::{MAX_OUTPUT, REPORT_PIECE, Report},
+    process::{MAX_OUTPUT, PIE_ADDRESS, REPORT_PIECE, Report},
 };
 use std::{
     io::{self, Write},
@@ -102,10 +102,15 @@ impl<'a> Outputs<'a> {
 impl Executable {
     /// The place of each instruction, by the address at which it ran. It gets the address that it was linked for.
     pub fn places(&self, report: &Report, instructions: &[Instruction]) -> Vec<Place> {
-        let mut places: Vec<Place> = instructions
-            .iter()
-            .map(|&at| Place { instruction: Some(at), ..Place::named(DebugInfo::UNKNOWN) })
-            .collect();
+        self.chains(report, instructions).into_iter().filter_map(|mut chain| chain.pop()).collect()
+    }
+
+    /// The same with the functions that it is inlined in, as [`DebugInfo::chain`] gives them.
+    pub fn chains(&self, report: &Report, instructions: &[Instruction]) -> Vec<Vec<Place>> {
+        let without_source =
+            |at: Instruction, name: &str| vec![Place { instruction: Some(at), ..Place::named(name) }];
+        let mut chains: Vec<_> =
+            instructions.iter().map(|&at| without_source(at, DebugInfo::UNKNOWN)).collect();
         for (content, file) in (0..).zip(&self.files) {
             let linked = |at: &Instruction| {
                 let place = report.file_place(at.address).filter(|place| place.content == content)?;
@@ -120,18 +125,23 @@ impl Executable {
                 continue;
             }
             let found =
-                DebugInfo::with(&file.bytes, |info| own.iter().map(|&(_, at)| info.place(at)).collect());
+                DebugInfo::with(&file.bytes, |info| own.iter().map(|&(_, at)| info.chain(at)).collect());
             // A program runs without its sections, so they may be missing or damaged.
-            let found: Vec<Place> = found.unwrap_or_default();
-            for (position, &(index, at)) in own.iter().enumerate() {
-                let known = found.get(position).filter(|place| place.function != DebugInfo::UNKNOWN).cloned();
-                places[index] = known.unwrap_or_else(|| Place {
-                    instruction: Some(at),
-                    ..Place::named(&format!("[{}]", file.file_name()))
-                });
+            let found: Vec<Vec<Place>> = found.unwrap_or_default();
+            let mut found = found.into_iter();
+            let name = format!("[{}]", file.file_name());
+            for &(index, at) in &own {
+                let known = found.next().filter(|chain| chain[0].function != DebugInfo::UNKNOWN);
+                chains[index] = known.unwrap_or_else(|| without_source(at, &name));
             }
         }
-        places
+        chains
+    }
+
+    /// The program's own file, and how far from its linked addresses it is loaded.
+    pub fn main_file(&self) -> (&[u8], u64) {
+        let file = &self.files[0];
+        (&file.bytes, if file.is_position_independent { PIE_ADDRESS } else { 0 })
     }
 
     /// Where it failed, and unless that is a line of source, the nearest caller that has one.

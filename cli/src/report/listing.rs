@@ -1,10 +1,6 @@
 //! `annotate --listing`: the hot code with each instruction's waits, the use of the pipes, and the bottleneck.
 
-use super::{
-    Format,
-    places::{per_copy, short_location},
-    table::Table,
-};
+use super::{Format, places::short_location, table::Table, view::per_copy};
 use crate::{
     log::Measurement,
     places::{
@@ -44,7 +40,9 @@ impl<'a> Shown<'a> {
 
     /// In the order of [`KINDS`].
     pub fn waits(&self, line: &Line) -> [Json; 4] {
-        KINDS.map(|(_, waits)| per_copy(waits.iter().map(|&wait| line.waited(wait)).sum(), self.result))
+        KINDS.map(|(_, waits)| {
+            per_copy(waits.iter().map(|&wait| line.waited(wait)).sum(), self.result.heading.copies)
+        })
     }
 
     pub fn pipes_of(&self, line: &Line) -> Vec<&str> {
@@ -134,11 +132,13 @@ impl<'a> Shown<'a> {
                     format!("{} {}", line.place.function, short_location(&line.place).unwrap_or_default());
                 let is_new = last.replace(place.clone()).as_ref() != Some(&place);
                 let address = line.place.instruction.map_or(0, |at| at.address);
-                table.push([per_copy(line.runs, self.result)].into_iter().chain(waits).chain([
-                    json!(self.pipes_of(line).join(" ")),
-                    json!(format!("{address:#x}: {}", code(line))),
-                    json!(is_new.then_some(place.trim_end())),
-                ]));
+                table.push([per_copy(line.runs, self.result.heading.copies)].into_iter().chain(waits).chain(
+                    [
+                        json!(self.pipes_of(line).join(" ")),
+                        json!(format!("{address:#x}: {}", code(line))),
+                        json!(is_new.then_some(place.trim_end())),
+                    ],
+                ));
             }
         }
         let uses = self
@@ -165,7 +165,7 @@ impl<'a> Shown<'a> {
         let mut lines = Vec::new();
         for line in self.hot.lines() {
             let mut object = describe(line);
-            object["runs"] = per_copy(line.runs, self.result);
+            object["runs"] = per_copy(line.runs, self.result.heading.copies);
             object["pipes"] = json!(self.pipes_of(line));
             object["waits"] = KINDS.map(|kind| kind.0).into_iter().zip(self.waits(line)).collect();
             lines.push(object);

@@ -3,14 +3,19 @@
 mod bencher;
 pub mod curve;
 mod data;
+pub mod flame_graph;
+pub mod html;
 mod joined;
 pub mod junit;
 mod listing;
 pub mod places;
 pub mod plot;
+pub mod profile;
+mod profile_page;
 mod side_by_side;
 pub mod table;
 mod text;
+mod view;
 
 use crate::log::{Log, Measurement};
 use anyhow::Result;

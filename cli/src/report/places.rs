@@ -6,26 +6,29 @@ use super::{
     side_by_side,
     table::Table,
     text,
+    view::{View, describe, per_copy},
 };
 use crate::{
-    files,
     log::{Log, Measurement},
-    places::{By, Instruction, Place, samples::Annotation},
+    places::{Annotation, By, Place, Sources},
 };
 use anyhow::Result;
-use serde_json::{Map, Value as Json, json};
-use std::{collections::HashMap, path::PathBuf};
+use baremeter_protocol::{bad, input::BadInput};
+use serde_json::{Value as Json, json};
+use std::path::PathBuf;
 
-const MAX_SOURCE: u64 = 64 << 20;
-/// The characters of a source line that a table has room for.
-const SOURCE_WIDTH: usize = 80;
+/// What a table gives up first where a terminal is too narrow for it.
+const SPARE_COLUMNS: [&str; 3] = ["share", "why", "code"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Places")]
 pub struct PlaceStyle {
     /// What makes a place
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    by: By,
+    pub by: By,
+    /// List the functions that call this one, with what those calls have caused
+    #[arg(long, value_name = "FUNCTION", conflicts_with = "listing")]
+    pub callers: Option<String>,
     /// Show the hot code in program order, with what each instruction waited for, and the bottleneck
     #[arg(long)]
     pub listing: bool,
@@ -34,27 +37,8 @@ pub struct PlaceStyle {
     top: usize,
 }
 
-/// The lines of each source file that has been looked for.
-#[derive(Default)]
-struct Sources(HashMap<PathBuf, Vec<String>>);
-
-impl Sources {
-    fn line(&mut self, place: &Place) -> Option<&str> {
-        let file = place.file.as_ref().filter(|file| file.is_file())?;
-        let line = place.line?.checked_sub(1)?;
-        let read = || {
-            files::read_text(file, MAX_SOURCE)
-                .unwrap_or_default()
-                .lines()
-                .map(|line| line.trim().into())
-                .collect()
-        };
-        self.0.entry(file.clone()).or_insert_with(read).get(line as usize).map(String::as_str)
-    }
-}
-
 /// `file:line`. Of a file outside the working folder, such as a dependency's, the end of the path will do.
-pub(super) fn short_location(place: &Place) -> Option<String> {
+pub fn short_location(place: &Place) -> Option<String> {
     const PARTS: usize = 4;
     let file = place.file.as_ref()?;
     let line = place.line.map(|line| format!(":{line}")).unwrap_or_default();
@@ -64,24 +48,6 @@ pub(super) fn short_location(place: &Place) -> Option<String> {
         }
         _ => format!("{}{line}", file.display()),
     })
-}
-
-/// A count of all the copies, as a value for one.
-pub(super) fn per_copy(count: i64, result: &Measurement) -> Json {
-    let copies = i64::from(result.heading.copies);
-    if count % copies == 0 { (count / copies).into() } else { (count as f64 / copies as f64).into() }
-}
-
-/// The keys that say which place it is. Those that are not known are null.
-fn describe(place: &Place, sources: &mut Sources) -> [(&'static str, Json); 6] {
-    [
-        ("function", json!(place.function)),
-        ("file", json!(place.file.as_ref().map(|file| file.to_string_lossy()))),
-        ("line", json!(place.line)),
-        ("address", json!(place.instruction.map(|at| at.address))),
-        ("instruction", json!(place.instruction.map(Instruction::disassembly))),
-        ("text", json!(sources.line(place))),
-    ]
 }
 
 /// The columns of CSV that say which result a row is of.
@@ -97,54 +63,32 @@ fn row_start(log: &Log, result: &Measurement) -> [Json; 4] {
 }
 
 impl PlaceStyle {
-    /// A snippet's lines are its instructions.
-    fn places(&self, result: &Measurement, own: &Annotation) -> Vec<(Place, Vec<i64>)> {
-        own.breakdown.heaviest_first(if self.by == By::Line && result.heading.copies > 1 {
-            By::Instruction
-        } else {
-            self.by
-        })
+    fn view<'a>(&self, own: &'a Annotation) -> View<'a> {
+        match &self.callers {
+            Some(wanted) => View::of_callers(own, wanted),
+            None => View::new(own, self.by),
+        }
+    }
+
+    /// Refuses a `--callers` that no result has called.
+    pub fn check(&self, annotations: &[Annotation]) -> Result<(), BadInput> {
+        let Some(wanted) = &self.callers else { return Ok(()) };
+        if annotations.iter().any(|own| own.stacks.is_none() || !self.view(own).rows.is_empty()) {
+            return Ok(());
+        }
+        Err(bad!("--callers: no function named {wanted} has run; --by function lists those that have"))
     }
 
     fn table(&self, result: &Measurement, own: &Annotation, sources: &mut Sources, format: Format) -> String {
         if self.listing {
             return Shown::new(result, &own.listing, self.top).page(format);
         }
-        let places = self.places(result, own);
-        let totals = own.breakdown.totals();
-        let (shown, rest) = places.split_at(self.top.min(places.len()));
-        let numbers = |counts: &[i64]| {
-            let cells = own.events.iter().zip(counts).zip(&totals).flat_map(|((&event, &count), &total)| {
-                let mark = result.mark(event);
-                let share = (total > 0).then(|| format!("{:.1}%", 100.0 * count as f64 / total as f64));
-                [json!(format!("{mark}{}", per_copy(count, result))), json!(share)]
-            });
-            cells.collect::<Vec<_>>()
-        };
-        let heads = own.breakdown.events.iter().flat_map(|event| [event.clone(), "share".into()]);
-        let mut table =
-            Table::of_numbers(Vec::new(), heads.collect()).followed_by(&["function", "place", "code"]);
-        for (place, counts) in shown {
-            let file = short_location(place);
-            let code = match place.instruction {
-                Some(at) => Some(format!("{:#x}: {}", at.address, at.disassembly())),
-                None => sources
-                    .line(place)
-                    .map(|line| line.replace(char::is_control, " ").chars().take(SOURCE_WIDTH).collect()),
-            };
-            table.push(numbers(counts).into_iter().chain([json!(place.function), json!(file), json!(code)]));
-        }
-        if !rest.is_empty() {
-            let sums: Vec<i64> =
-                (0..totals.len()).map(|event| rest.iter().map(|place| place.1[event]).sum()).collect();
-            table.push(numbers(&sums).into_iter().chain([
-                json!(format!("{} more; see --top", rest.len())),
-                Json::Null,
-                Json::Null,
-            ]));
-        }
+        let view = self.view(own);
+        let mut table = view.table(self.top, 1, sources);
+        let left_out = (format != Format::Markdown).then(|| table.fit_terminal(&SPARE_COLUMNS)).flatten();
+        let below: Vec<String> = view.remarks(self.top).into_iter().chain(left_out).collect();
         let title = (format == Format::Markdown || format == Format::Table).then(|| result.title());
-        format!("\n{}", table.page(title.as_slice(), &[], format))
+        format!("\n{}", table.page(title.as_slice(), &below, format))
     }
 
     fn add_to_json(
@@ -154,25 +98,12 @@ impl PlaceStyle {
         own: &Annotation,
         sources: &mut Sources,
     ) {
-        let by_event = |counts: &[i64]| -> Json {
-            own.breakdown
-                .events
-                .iter()
-                .cloned()
-                .zip(counts.iter().map(|&count| per_copy(count, result)))
-                .collect()
-        };
-        let place = |(place, counts): &(Place, Vec<i64>)| {
-            let known = describe(place, sources).into_iter().filter(|field| !field.1.is_null());
-            Json::Object(
-                known
-                    .chain([("events", by_event(counts))])
-                    .map(|(key, value)| (key.into(), value))
-                    .collect::<Map<_, _>>(),
-            )
-        };
-        document["places"] = self.places(result, own).iter().map(place).collect();
-        document["empty_kernel"] = by_event(&own.empty_kernel);
+        let view = self.view(own);
+        document["places"] = view.rows.iter().map(|row| view.json(row, sources)).collect();
+        document["empty_kernel"] = view.by_event(&own.empty_kernel);
+        if let why @ Json::Object(_) = view.causes_json(&own.causes.totals()) {
+            document["why"] = why;
+        }
         if self.listing {
             Shown::new(result, &own.listing, self.top).add_to_json(document, |line| {
                 describe(&line.place, sources).into_iter().filter(|field| !field.1.is_null()).collect()
@@ -190,8 +121,11 @@ impl PlaceStyle {
             let shown = Shown::new(result, &own.listing, self.top);
             for line in shown.hot.lines() {
                 let place = describe(&line.place, sources).map(|field| field.1);
-                let own =
-                    [per_copy(line.runs, result), json!(shown.pipes_of(line).join(" ")), json!("estimated")];
+                let own = [
+                    per_copy(line.runs, own.copies),
+                    json!(shown.pipes_of(line).join(" ")),
+                    json!("estimated"),
+                ];
                 table.push(
                     row_start(log, result).into_iter().chain(place).chain(own).chain(shown.waits(line)),
                 );
@@ -206,15 +140,18 @@ impl PlaceStyle {
     /// A row for each event of each place.
     fn csv(&self, log: &Log, annotations: &[Annotation], sources: &mut Sources) -> Result<String> {
         let place_keys = describe(&Place::default(), sources).map(|field| field.0);
-        let mut table = Table::new(&[&ROW_START[..], &place_keys, &["event", "status", "value"]].concat());
+        let more = View::more_csv_columns(self.by, self.callers.is_some());
+        let mut table =
+            Table::new(&[&ROW_START[..], &place_keys, &["event", "status", "value"], more].concat());
         for (result, own) in log.results.iter().zip(annotations) {
             let start = row_start(log, result);
-            for (place, counts) in self.places(result, own) {
-                let place = describe(&place, sources).map(|field| field.1);
-                for (&event, count) in own.events.iter().zip(counts) {
+            let view = self.view(own);
+            for row in &view.rows {
+                for (index, (&event, &count)) in own.events.iter().zip(&row.counts).enumerate() {
+                    let (place, more) = view.csv_cells(row, index, sources);
                     let status = result.reading(event).map(|reading| reading.status().into_str());
-                    let end = [json!(event.to_string()), json!(status), per_copy(count, result)];
-                    table.push(start.iter().chain(&place).chain(&end).cloned());
+                    let value = [json!(event.to_string()), json!(status), per_copy(count, own.copies)];
+                    table.push(start.iter().cloned().chain(place).chain(value).chain(more));
                 }
             }
         }

@@ -2,8 +2,12 @@
 
 use super::Format;
 use anyhow::Result;
+use maud::{Markup, html};
 use serde_json::Value as Json;
 use std::ops::Range;
+
+/// Text is cut no shorter than this to fit a terminal.
+const NARROWEST_TEXT: usize = 20;
 
 pub struct Table {
     columns: Vec<String>,
@@ -89,7 +93,7 @@ impl Table {
             .chain(self.rows.iter().map(|row| row.iter().map(|cell| show(&plain(cell))).collect()))
             .collect();
         let widths: Vec<usize> = (0..self.columns.len())
-            .map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0))
+            .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
             .collect();
         let pad = |(column, (cell, width)): (usize, (&String, &usize))| {
             if self.is_number(column) { format!("{cell:>width$}") } else { format!("{cell:width$}") }
@@ -99,6 +103,114 @@ impl Table {
 
     pub fn text(&self) -> String {
         self.aligned(str::to_owned).iter().map(|row| format!("{}\n", row.join("  ").trim_end())).collect()
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        let width = |(column, head): (usize, &String)| {
+            let cells = self.rows.iter().map(|row| plain(&row[column]).chars().count());
+            cells.fold(head.chars().count(), usize::max)
+        };
+        self.columns.iter().enumerate().map(width).collect()
+    }
+
+    fn remove(&mut self, column: usize) {
+        self.columns.remove(column);
+        for row in &mut self.rows {
+            row.remove(column);
+        }
+        if let Some(numbers) = &mut self.numbers {
+            *numbers = numbers.start - usize::from(column < numbers.start)
+                ..numbers.end - usize::from(column < numbers.end);
+        }
+    }
+
+    /// Makes it no wider than the terminal, if there is one. It cuts long text, and then gives up the `spare` columns
+    /// in that order, and then numbers from the right. Returns a line that names the numbers which are gone.
+    pub fn fit_terminal(&mut self, spare: &[&str]) -> Option<String> {
+        let given = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        let of_terminal =
+            terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
+        let room: usize = of_terminal.or(given)?;
+        let total = |widths: &[usize]| widths.iter().map(|width| width + 2).sum::<usize>().saturating_sub(2);
+        let mut gone = Vec::new();
+        loop {
+            let mut widths = self.widths();
+            while total(&widths) > room {
+                let texts = (0..widths.len()).filter(|&column| !self.is_number(column));
+                match texts
+                    .max_by_key(|&column| widths[column])
+                    .filter(|&column| widths[column] > NARROWEST_TEXT)
+                {
+                    Some(column) => widths[column] -= 1,
+                    None => break,
+                }
+            }
+            // The first two numbers are the first event's.
+            let kept = self.numbers.as_ref().map_or(0, |numbers| numbers.start + 2);
+            let last_spare = |name: &&str| {
+                self.columns
+                    .iter()
+                    .rposition(|own| own == name)
+                    .filter(|&at| !self.is_number(at) || at >= kept)
+            };
+            let last_number = self.numbers.clone().and_then(Iterator::last).filter(|&last| last >= kept);
+            match spare.iter().find_map(last_spare).or(last_number).filter(|_| total(&widths) > room) {
+                Some(column) => {
+                    gone.extend(
+                        Some(self.columns[column].clone()).filter(|name| !spare.contains(&name.as_str())),
+                    );
+                    self.remove(column);
+                }
+                None => {
+                    self.cut_to(&widths);
+                    break;
+                }
+            }
+        }
+        (!gone.is_empty())
+            .then(|| format!("{} more columns do not fit; see --format csv or --html.", gone.len()))
+    }
+
+    /// The end of a place or of a stack says more than its start, and the start of anything else.
+    fn cut_to(&mut self, widths: &[usize]) {
+        for row in &mut self.rows {
+            for ((cell, &width), column) in row.iter_mut().zip(widths).zip(&self.columns) {
+                let characters: Vec<char> = plain(cell).chars().collect();
+                if characters.len() > width {
+                    let kept = width - "...".len();
+                    *cell = match column.as_str() {
+                        "place" | "stack" | "data" => {
+                            format!("...{}", String::from_iter(&characters[characters.len() - kept..])).into()
+                        }
+                        _ => format!("{}...", String::from_iter(&characters[..kept])).into(),
+                    };
+                }
+            }
+        }
+    }
+
+    /// A page's script makes it sort by any column.
+    pub fn html(&self) -> Markup {
+        html! {
+            div.scrolls {
+                table.sorts {
+                    thead { tr {
+                        @for (column, head) in self.columns.iter().enumerate() {
+                            th.number[self.is_number(column)] scope="col" { button type="button" { (head) } }
+                        }
+                    } }
+                    tbody {
+                        @for row in &self.rows {
+                            tr {
+                                @for (column, cell) in row.iter().enumerate() {
+                                    td.number[self.is_number(column)] { (plain(cell)) }
+                                }
+                            }
+                        }
+                    }
+                }
+            }
+        }
     }
 
     fn markdown(&self) -> String {

@@ -21,11 +21,12 @@ pub const PARAMETER: &str = "param";
 pub const CPU: &str = "cpu";
 
 /// The options that hold for a whole suite. It has one report, and all of its counts have one source.
-const ONLY_AT_THE_TOP: [&str; 14] = [
+const ONLY_AT_THE_TOP: [&str; 15] = [
     "format",
     "per",
     "log",
     "junit",
+    "html",
     "jobs",
     "port",
     "baud",

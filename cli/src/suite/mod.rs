@@ -176,11 +176,11 @@ fn measure(chosen: &[(&Benchmark, u32)], whole: &Whole, mut inputs: Vec<PathBuf>
         };
         let runs = runs_of(&tasks, work::carry_out_all(&tasks, threads)?)?;
         if let Some(path) = whole.log {
-            files::write(path, runs.iter().map(Log::text_of_part).collect::<String>())?;
+            files::write(path, runs.iter().map(Log::text).collect::<String>())?;
         }
         parts::join(runs)
     };
-    let show = |log: &Log| whole.results.style.results(log);
+    let show = |log: &Log, _: &mut _| whole.results.style.results(log);
     whole
         .results
         .conclude_by(Files { inputs, outputs }, obtain, show, |log| judge(&benchmarks, log, whole.is_partial))
@@ -249,7 +249,7 @@ pub fn run(
     let top = benchmark::under_command_line(&given, &file.defaults);
     let of_report: Vec<_> = top
         .into_iter()
-        .filter(|setting| ["format", "per", "log", "junit", "jobs"].contains(&setting.key.as_str()))
+        .filter(|setting| ["format", "per", "log", "junit", "html", "jobs"].contains(&setting.key.as_str()))
         .collect();
     let top = parser.options(&file, &of_report, None)?;
     let whole = Whole {

@@ -82,7 +82,7 @@ impl Parser {
     /// Whether the setting's values name files that are read.
     pub fn names_inputs(&self, setting: &Setting) -> bool {
         self.option(&setting.key).is_some_and(takes_a_path)
-            && !["log", "junit", "output", "qemu"].contains(&setting.key.as_str())
+            && !["log", "junit", "html", "output", "qemu"].contains(&setting.key.as_str())
     }
 
     /// The options that the user has given, which replace the file's.

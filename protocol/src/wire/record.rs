@@ -103,6 +103,8 @@ pub enum Record {
     Reading(EventKey, Reading),
     /// Something that the reader of the last result should know.
     Note(String),
+    /// A piece of the text that says where the last result's events came from. The host writes these.
+    Places(String),
     /// The status that an event would have on a core.
     Offer {
         core: usize,
@@ -204,6 +206,7 @@ impl fmt::Display for Record {
                     Err(_) => Ok(()),
                 }
             }
+            Self::Places(text) => write!(f, "places ({text})"),
             Self::Note(text) => write!(f, "note ({text})"),
             Self::Offer { core, event, status, reason } => {
                 write!(f, "offer {core} {event} {status} ({reason})")
@@ -336,6 +339,7 @@ impl FromStr for Record {
             }
             "failure" => Self::Failure(fields.failure(None)?),
             "built" => Self::Built(f.text()?),
+            "places" => Self::Places(f.text()?),
             "note" => Self::Note(f.text()?),
             "end" => Self::End,
             kind if kind.starts_with(ESSENTIAL) => {

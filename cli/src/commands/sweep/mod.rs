@@ -6,6 +6,7 @@ use super::{
     Conclusion,
     measure::{MeasureOptions, ensure_taken, set_parameter},
 };
+use crate::report::html::Page;
 use crate::{
     arguments::{Argument, Type},
     compile::Job,
@@ -160,7 +161,7 @@ impl Options {
         firsts.take(MAX_EVENTS).filter_map(chart).collect()
     }
 
-    fn show(&self, log: &Log, axis: &Axis) -> Result<String> {
+    fn show(&self, log: &Log, axis: &Axis, page: &mut Page) -> Result<String> {
         let style = &self.measure.results.style;
         let first = &log.results[0].heading;
         let several_kernels = log.results.iter().any(|result| result.heading.kernel != first.kernel);
@@ -172,7 +173,7 @@ impl Options {
             .filter_map(|curve| Some(format!("{} {}", curve.label(), curve.remark.as_ref()?)))
             .collect();
         let plots = self.plots(axis, &curves, is_comparison);
-        if let Some(path) = self.plot.as_ref().filter(|_| !plots.is_empty()) {
+        if !plots.is_empty() && (self.plot.is_some() || page.is_wanted()) {
             let series = curves.iter().filter(|curve| curve.event == curves[0].event).count();
             let cut = (is_comparison && series > MAX_CURVES)
                 .then(|| format!("The first {MAX_CURVES} of {series} curves"));
@@ -183,7 +184,11 @@ impl Options {
                 .chain(cut)
                 .chain(remarks.iter().cloned())
                 .collect();
-            files::write(path, plot::svg(&plots, &title, &notes)?)?;
+            let svg = plot::svg(&plots, &title, &notes)?;
+            page.add_plot(&svg);
+            if let Some(path) = &self.plot {
+                files::write(path, svg)?;
+            }
         }
         if style.format == Format::Text && !is_comparison {
             let picture = format!(
@@ -227,7 +232,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
     measure.results.conclude_with(
         files,
         obtain,
-        |log| options.show(log, &options.axis(&swept)),
+        |log, page| options.show(log, &options.axis(&swept), page),
         |log| measure.judge(log),
     )
 }
