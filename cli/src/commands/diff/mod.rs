@@ -2,6 +2,7 @@
 
 mod limit;
 mod pairs;
+mod places;
 mod rows;
 mod setup;
 mod side;
@@ -9,9 +10,11 @@ mod side;
 use super::Conclusion;
 use crate::{
     files,
-    log::Log,
+    log::{self, Log},
+    places::Sources,
     report::{
         self, Format,
+        html::{self, Page},
         table::{Table, escape_markdown},
     },
     suite,
@@ -19,10 +22,15 @@ use crate::{
 use anyhow::Result;
 use baremeter_protocol::{bad, input::BadInput};
 pub use limit::Limit;
+use maud::Markup;
 use pairs::{Pair, pair_results};
+use places::{By, Profiles};
 use rows::{Judge, Judgement, Row};
 use side::Side;
-use std::path::PathBuf;
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,7 +48,19 @@ pub struct Options {
     suite: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
+    /// Also say where the counts have changed, for logs that `annotate --log` wrote
+    #[arg(long, value_enum, ignore_case = true)]
+    by: Option<By>,
+    /// The places that a table shows; JSON and CSV have all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// Write the comparison as one web page, with flame graphs if the logs have places
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
+
+/// The places that a gate shows for a result that fails it.
+const PLACES_OF_A_FAILURE: usize = 5;
 
 #[derive(Clone, Copy)]
 enum Tolerance {
@@ -84,6 +104,64 @@ fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 fn folded(summary: &str, titles: &[String]) -> String {
     let items: String = titles.iter().map(|title| format!("- {}\n", escape_markdown(title))).collect();
     format!("\n<details><summary>{summary}</summary>\n\n{items}\n</details>\n")
+}
+
+/// The results that have places on both sides. Each has first the event by which it fails the gate, if it does.
+fn profiles<'a>(pairs: &'a [Pair], rows: &[Row]) -> Result<Vec<(Profiles<'a>, bool)>> {
+    let failures = rows.iter().rev().filter(|row| !row.failure.is_empty());
+    let worst: HashMap<&str, &str> = failures.map(|row| (row.result.as_str(), row.event.as_str())).collect();
+    let mut all = Vec::new();
+    for pair in pairs {
+        if let Some(mut own) = Profiles::of(pair)? {
+            let event = worst.get(own.title);
+            own.put_first(event.unwrap_or(&""));
+            all.push((own, event.is_some()));
+        }
+    }
+    Ok(all)
+}
+
+impl Options {
+    /// A table for each result that has changed, or without `--by` for each that fails the gate.
+    fn tables_of_places(&self, profiles: &[(Profiles, bool)]) -> String {
+        let sources = &mut Sources::default();
+        let top = if self.by.is_some() { self.top } else { self.top.min(PLACES_OF_A_FAILURE) };
+        let mut text = String::new();
+        for (own, _) in profiles.iter().filter(|(_, fails)| *fails || self.by.is_some()) {
+            let mut table = own.table(self.by.unwrap_or(By::Function), top, sources);
+            let left_out =
+                (self.format != Format::Markdown).then(|| table.fit_terminal(&["after", "code"])).flatten();
+            if !table.is_empty() {
+                text += "\n";
+                text += &table.page(
+                    &[format!("Where {} has changed most:", own.title)],
+                    left_out.as_slice(),
+                    self.format,
+                );
+            }
+        }
+        text
+    }
+
+    fn write_page(
+        &self,
+        path: &Path,
+        about: &[String],
+        results: &Markup,
+        profiles: &[(Profiles, bool)],
+    ) -> Result<()> {
+        let inputs =
+            [log::files_in(&self.before)?, log::files_in(&self.after)?, self.suite.iter().cloned().collect()];
+        files::keep_apart(&[path], &inputs.concat())?;
+        let mut page = Page::new(true);
+        page.add("Results", results);
+        let sources = &mut Sources::default();
+        for (own, _) in profiles {
+            page.add(own.title, &own.html(sources));
+        }
+        let title = format!("{} against {}", self.after.display(), self.before.display());
+        Ok(files::write(path, page.finish(&title, about))?)
+    }
 }
 
 pub fn run(options: &Options) -> Result<Conclusion> {
@@ -141,6 +219,19 @@ pub fn run(options: &Options) -> Result<Conclusion> {
             format!("The gate fails on {failures} of these rows.")
         }
     });
+    let profiles = profiles(&pairs, &rows)?;
+    if options.by.is_some() && profiles.is_empty() {
+        return Err(
+            bad!("--by needs a result that has places in both logs; `annotate --log` writes those").into()
+        );
+    }
+    if let Some(path) = &options.html {
+        let about: Vec<String> =
+            sources.iter().copied().map(report::source_line).chain(remarks.clone()).collect();
+        let below: Vec<String> = same.iter().chain(&verdict).cloned().collect();
+        let results = maud::html! { @if !table.is_empty() { (table.html()) } (html::remarks(&below)) };
+        options.write_page(path, &about, &results, &profiles)?;
+    }
     files::print(match options.format {
         Format::Text | Format::Table | Format::Markdown => {
             let has_source_row = targets.len() == 1 && sources.len() > 1;
@@ -158,6 +249,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
             let in_text = (is_folded && options.format != Format::Markdown).then(|| format!("{summary}."));
             let below: Vec<String> = same.into_iter().chain(notes).chain(in_text).chain(verdict).collect();
             let mut page = table.page(&remarks, &below, options.format);
+            page += &options.tables_of_places(&profiles);
             if is_folded && options.format == Format::Markdown {
                 page += &folded(&summary, &unchanged);
             }
@@ -165,16 +257,19 @@ pub fn run(options: &Options) -> Result<Conclusion> {
         }
         Format::Json | Format::Bencher => {
             let setup = setup.iter().map(|difference| difference.json()).collect();
-            table.json(
-                "differences",
-                [("setup", setup), ("left_out", left_out.into()), ("remarks", remarks.into())],
-            )
+            let by = options.by.or(profiles.iter().any(|own| own.1).then_some(By::Function));
+            let places = by.map(|by| ("places", profiles.iter().flat_map(|own| own.0.json(by)).collect()));
+            let always = [("setup", setup), ("left_out", left_out.into()), ("remarks", remarks.into())];
+            table.json("differences", always.into_iter().chain(places))
         }
         Format::Csv => {
             for remark in remarks.iter() {
                 tell!("{remark}");
             }
-            table.csv()?
+            match options.by {
+                Some(by) => Profiles::csv_table(profiles.iter().map(|own| &own.0), by).csv()?,
+                None => table.csv()?,
+            }
         }
     })?;
     Ok(if failures == 0 && (is_gate || rows.is_empty()) { Conclusion::Passed } else { Conclusion::Failed })

@@ -14,7 +14,7 @@ use std::collections::{HashMap, HashSet};
 pub struct Row {
     pub result: String,
     /// Empty for a whole result.
-    event: String,
+    pub event: String,
     before: String,
     after: String,
     /// In percent. From 0 to anything else is infinite.
