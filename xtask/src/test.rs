@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 /// Each mark in a test's name, whether it is met, and what would meet it.
-fn needs() -> [(&'static str, bool, &'static str); 17] {
+fn needs() -> [(&'static str, bool, &'static str); 18] {
     let is_set = |name| env::var_os(name).is_some();
     let u_boot = env::var_os("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
     [
@@ -39,6 +39,7 @@ fn needs() -> [(&'static str, bool, &'static str); 17] {
             "Debian's e2fsprogs and u-boot-tools",
         ),
         ("_with_llvm_mca", which::which("llvm-mca-19").is_ok(), "Debian's llvm-19"),
+        ("_with_chromium", which::which("chromium").is_ok(), "Debian's chromium"),
         ("_with_valgrind", which::which("callgrind_annotate").is_ok(), "Debian's valgrind"),
         (
             "_with_linux",
