@@ -96,6 +96,8 @@ pages! {
     #[ignore = "needs Debian's g++-aarch64-linux-gnu"]
     the_page_on_programs_is_todays_with_gnu_libraries: "docs/programs.md",
     the_page_on_suites_is_todays: "docs/suites.md",
+    #[ignore = "needs a C compiler"]
+    the_page_on_profiles_is_todays_with_c: "docs/profiles.md",
     the_l1d_page_is_todays: "docs/l1d.md",
     the_console_page_is_todays: "docs/console.md",
     the_ci_page_is_todays: "docs/ci.md",
