@@ -11,7 +11,7 @@ use baremeter_protocol::event::EventKey;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// The names of the model's causes, in order. The first four are those of refills.
-pub const CAUSES: [&str; 6] =
+const CAUSES: [&str; 6] =
     ["first_touch", "capacity", "conflict", "other_core", "write_back_capacity", "write_back_conflict"];
 
 #[derive(Default)]

@@ -17,9 +17,6 @@ use baremeter_protocol::{bad, input::BadInput};
 use serde_json::{Value as Json, json};
 use std::path::PathBuf;
 
-/// What a table gives up first where a terminal is too narrow for it.
-const SPARE_COLUMNS: [&str; 3] = ["share", "why", "code"];
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Places")]
 pub struct PlaceStyle {
@@ -85,7 +82,12 @@ impl PlaceStyle {
         }
         let view = self.view(own);
         let mut table = view.table(self.top, 1, sources);
-        let left_out = (format != Format::Markdown).then(|| table.fit_terminal(&SPARE_COLUMNS)).flatten();
+        // A function's name says nearly as much as its file.
+        let spare: &[&str] = match self.by {
+            By::Line | By::Instruction if self.callers.is_none() => &["share", "why", "code"],
+            _ => &["share", "why", "place"],
+        };
+        let left_out = (format != Format::Markdown).then(|| table.fit_terminal(spare)).flatten();
         let below: Vec<String> = view.remarks(self.top).into_iter().chain(left_out).collect();
         let title = (format == Format::Markdown || format == Format::Table).then(|| result.title());
         format!("\n{}", table.page(title.as_slice(), &below, format))

@@ -9,6 +9,9 @@ use std::ops::Range;
 /// Text is cut no shorter than this to fit a terminal.
 const NARROWEST_TEXT: usize = 20;
 
+/// The headings of columns that name a row from behind its numbers.
+const NAMES: [&str; 4] = ["function", "caller", "stack", "data"];
+
 pub struct Table {
     columns: Vec<String>,
     rows: Vec<Vec<Json>>,
@@ -125,14 +128,14 @@ impl Table {
     }
 
     /// Makes it no wider than the terminal, if there is one. It cuts long text, and then gives up the `spare` columns
-    /// in that order, and then numbers from the right. Returns a line that names the numbers which are gone.
+    /// in that order, and then numbers from the right. Returns a remark if any of those are gone.
     pub fn fit_terminal(&mut self, spare: &[&str]) -> Option<String> {
         let given = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
         let of_terminal =
             terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
         let room: usize = of_terminal.or(given)?;
         let total = |widths: &[usize]| widths.iter().map(|width| width + 2).sum::<usize>().saturating_sub(2);
-        let mut gone = Vec::new();
+        let mut has_lost_numbers = false;
         loop {
             let mut widths = self.widths();
             while total(&widths) > room {
@@ -156,9 +159,7 @@ impl Table {
             let last_number = self.numbers.clone().and_then(Iterator::last).filter(|&last| last >= kept);
             match spare.iter().find_map(last_spare).or(last_number).filter(|_| total(&widths) > room) {
                 Some(column) => {
-                    gone.extend(
-                        Some(self.columns[column].clone()).filter(|name| !spare.contains(&name.as_str())),
-                    );
+                    has_lost_numbers |= !spare.contains(&self.columns[column].as_str());
                     self.remove(column);
                 }
                 None => {
@@ -167,8 +168,7 @@ impl Table {
                 }
             }
         }
-        (!gone.is_empty())
-            .then(|| format!("{} more columns do not fit; see --format csv or --html.", gone.len()))
+        has_lost_numbers.then(|| "Not all events fit; --format csv and --html have them.".into())
     }
 
     /// The end of a place or of a stack says more than its start, and the start of anything else.
@@ -189,21 +189,26 @@ impl Table {
         }
     }
 
-    /// A page's script makes it sort by any column.
+    /// A page's script makes it sort by any column. A row's name comes first, so that a narrow window shows it.
     pub fn html(&self) -> Markup {
+        let name = self.columns.iter().position(|head| NAMES.contains(&head.as_str())).unwrap_or(0);
+        let order =
+            || [name].into_iter().chain((0..self.columns.len()).filter(move |&column| column != name));
         html! {
             div.scrolls {
                 table.sorts {
                     thead { tr {
-                        @for (column, head) in self.columns.iter().enumerate() {
-                            th.number[self.is_number(column)] scope="col" { button type="button" { (head) } }
+                        @for column in order() {
+                            th.number[self.is_number(column)] scope="col" {
+                                button type="button" { (self.columns[column]) }
+                            }
                         }
                     } }
                     tbody {
                         @for row in &self.rows {
                             tr {
-                                @for (column, cell) in row.iter().enumerate() {
-                                    td.number[self.is_number(column)] { (plain(cell)) }
+                                @for column in order() {
+                                    td.number[self.is_number(column)] { (plain(&row[column])) }
                                 }
                             }
                         }
