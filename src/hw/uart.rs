@@ -80,7 +80,13 @@ pub fn interrupt_on_receiving() {
 
 /// Lets that interrupt fall, once no byte is left to receive.
 pub(super) fn lower_interrupt() {
-    PORT.get().inspect(|port| port.change(interrupt::after_receiving(port.kind)));
+    let Some(port) = PORT.get() else { return };
+    port.change(interrupt::after_receiving(port.kind));
+    if let Some((is_raised, status)) = interrupt::busy_detection(port.kind)
+        && port.holds(is_raised)
+    {
+        port.read(status);
+    }
 }
 
 pub fn send(bytes: &[u8]) {

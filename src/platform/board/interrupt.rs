@@ -1,6 +1,6 @@
 //! The console's interrupt, through which Ctrl-C reaches a core that is inside a kernel.
 
-use super::{Uart, UartKind, device::Device};
+use super::{Flag, Uart, UartKind, device::Device};
 use baremeter_protocol::fdt::{self, Fdt};
 
 /// The first shared interrupt, and the first number that is none.
@@ -72,4 +72,16 @@ pub fn on_receiving(kind: UartKind) -> Changes {
 pub fn after_receiving(kind: UartKind) -> Changes {
     // ISR.RTRIG stays set until a 1 is written to it.
     if kind == UartKind::Cadence { &[(0x14, !0, 1)] } else { &[] }
+}
+
+/// A DesignWare UART also raises it when its line settings were written while it was busy, which a boot loader may
+/// have done. This is how IIR shows that, and the offset of USR, a read of which lowers it. No other 16550 has
+/// that value in IIR.
+pub fn busy_detection(kind: UartKind) -> Option<(Flag, usize)> {
+    let shift = match kind {
+        UartKind::Ns16550 => 0,
+        UartKind::Ns16550Wide => 2,
+        UartKind::Pl011 | UartKind::Cadence | UartKind::Imx => return None,
+    };
+    Some((Flag { register: 2 << shift, mask: 0xf, value: 0b0111 }, 31 << shift))
 }
