@@ -171,3 +171,20 @@ fn what_would_keep_u_boot_from_our_label_is_named() {
         .run("flash --board uboot --to card")
         .ok();
 }
+
+#[test]
+fn the_overlays_of_the_cards_own_system_are_carried_over() {
+    let extlinux = [(EXTLINUX, "label a\nfdt /a.dtb\nFDTOVERLAYS /uart.dtbo /b.dtbo\n"), ("a.dtb", "")];
+    let lines = added("uboot", EXTLINUX, &extlinux);
+    assert!(lines.contains("fdt /a.dtb; fdtoverlays /uart.dtbo /b.dtbo;"), "{lines}");
+    let settings = "fdtfile=rockchip/a.dtb\noverlay_prefix=rk35xx\noverlays=uart2 gone\nuser_overlays=mine\n";
+    let armbian = [
+        ("armbianEnv.txt", settings),
+        ("dtb/rockchip/a.dtb", ""),
+        ("dtb/rockchip/overlay/rk35xx-uart2.dtbo", ""),
+        ("overlay-user/mine.dtbo", ""),
+    ];
+    let lines = added("uboot", EXTLINUX, &armbian);
+    let expected = "fdtoverlays ../dtb/rockchip/overlay/rk35xx-uart2.dtbo ../overlay-user/mine.dtbo;";
+    assert!(lines.contains(expected), "{lines}");
+}

@@ -115,6 +115,79 @@ fn a_disabled_console_is_refused_unless_the_arguments_name_another() {
     assert_eq!(console, Uart { kind: Pl011, base: 0x1c_0003_0000 });
 }
 
+/// A board with so many cores, and a PL011 with each `status`, 4 KiB apart. They are `serial1` and up. `stdout` is
+/// its `stdout-path`, and `lent` the number of the UART that Rockchip's debugger has.
+fn vendor_tree(cores: u32, statuses: &[&str], stdout: Option<&str>, lent: Option<u32>) -> Vec<u8> {
+    let write = || {
+        let mut tree = FdtWriter::new()?;
+        let root = tree.begin_node("")?;
+        let aliases = tree.begin_node("aliases")?;
+        for number in 1..=statuses.len() {
+            tree.property_string(&format!("serial{number}"), &format!("/uart{number}"))?;
+        }
+        tree.end_node(aliases)?;
+        let chosen = tree.begin_node("chosen")?;
+        stdout.map(|path| tree.property_string("stdout-path", path)).transpose()?;
+        tree.end_node(chosen)?;
+        let cpus = tree.begin_node("cpus")?;
+        for core in 0..cores {
+            let cpu = tree.begin_node(&format!("cpu@{core}"))?;
+            tree.property_string("device_type", "cpu")?;
+            tree.property_array_u32("reg", &[0, core, 0])?;
+            tree.end_node(cpu)?;
+        }
+        tree.end_node(cpus)?;
+        for (number, status) in (1..).zip(statuses) {
+            let uart = tree.begin_node(&format!("uart{number}"))?;
+            tree.property_string("compatible", "arm,pl011")?;
+            tree.property_string("status", status)?;
+            tree.property_array_u32("reg", &[0, number * 0x1000, 0x100])?;
+            tree.end_node(uart)?;
+        }
+        if let Some(number) = lent {
+            let debugger = tree.begin_node("fiq-debugger")?;
+            tree.property_string("compatible", "rockchip,fiq-debugger")?;
+            tree.property_u32("rockchip,serial-id", number)?;
+            tree.end_node(debugger)?;
+        }
+        tree.end_node(root)?;
+        tree.finish()
+    };
+    write().unwrap()
+}
+
+#[test]
+fn a_vendors_console_is_the_debuggers_uart_or_the_only_one() {
+    let base =
+        |statuses, stdout, lent| read(&vendor_tree(1, statuses, stdout, lent)).map(|found| found.0.base);
+    assert_eq!(base(&["okay", "disabled"], None, Some(2)), Ok(0x2000));
+    assert_eq!(base(&["okay", "disabled"], Some("serial2:1500000n8"), Some(2)), Ok(0x2000));
+    assert_eq!(base(&["disabled", "okay"], None, None), Ok(0x2000));
+    assert!(base(&["disabled", "disabled"], Some("serial1"), Some(2)).unwrap_err().contains("is disabled"));
+    assert!(base(&["okay", "okay"], None, None).unwrap_err().contains("no stdout-path"));
+}
+
+#[test]
+fn a_card_with_which_the_firmware_would_be_silent_is_refused_with_the_cure() {
+    let folder = Folder::new();
+    folder.write("card/dtb/a.dtb", vendor_tree(1, &["disabled"], Some("serial1"), None));
+    folder.write("card/armbianEnv.txt", "fdtfile=a.dtb\n");
+    let cure = "--append baremeter.console=pl011,0x1000";
+    folder.run("flash --board uboot --to card").exits(2, cure);
+    assert!(!folder.path("card/baremeter.img").exists());
+    folder.run(&format!("flash --board uboot --to card {cure}")).ok();
+}
+
+#[test]
+fn of_more_than_48_cores_the_first_are_kept_with_the_one_that_has_booted() {
+    for (boot_core, last) in [(0, 47), (47, 47), (70, 70)] {
+        let (_, mut board) = read(&vendor_tree(80, &["okay"], None, None)).unwrap();
+        board.keep_first_cores(boot_core);
+        let kept: Vec<u64> = board.cpus.iter().map(|cpu| cpu.mpidr).collect();
+        assert_eq!(kept, (0..47).chain([last]).collect::<Vec<_>>());
+    }
+}
+
 #[test]
 fn consoles_that_linux_knows_to_be_of_our_kinds_are_found() {
     for (compatible, kind) in [

@@ -48,7 +48,12 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
         uart::interrupt_on_receiving();
     }
 
-    let board = or_stop(Board::new(tree));
+    let mut board = or_stop(Board::new(tree));
+    let listed = board.cpus.len();
+    board.keep_first_cores(cpu::affinity());
+    if board.cpus.len() < listed {
+        say!("using {} of the {listed} cores", board.cpus.len());
+    }
     if let Some(info) = &board.model {
         model::connect(info);
     }

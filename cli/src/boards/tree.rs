@@ -2,7 +2,7 @@
 //! say what is wrong.
 
 use crate::files;
-use baremeter_firmware::platform::board::{self, Board, Options};
+use baremeter_firmware::platform::board::{self, Board, Options, Uart};
 use baremeter_protocol::{bad, fdt, input::BadInput};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,28 @@ pub struct Tree {
     path: PathBuf,
     pub cores: usize,
     unknown_console: Option<String>,
+    /// Why the firmware's own code finds no console in it, with the cure.
+    missing_console: Option<String>,
+}
+
+/// What happens to a tree between its file and the firmware.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handling {
+    AsItIs,
+    /// A boot loader or an overlay may enable a UART, or choose another.
+    MayChange,
+}
+
+fn missing_console(tree: fdt::Fdt) -> Option<String> {
+    let error = board::console(tree, &Options::of(tree)).err()?;
+    Some(match board::intended_console(tree) {
+        Some(Uart { kind, base }) => {
+            format!(
+                "{error}. If the boot loader prints there, add --append baremeter.console={kind},{base:#x}"
+            )
+        }
+        None => error.to_string(),
+    })
 }
 
 impl Tree {
@@ -18,17 +40,26 @@ impl Tree {
         let tree = fdt::Fdt::new(&bytes).map_err(|error| bad!("{}: {error}", path.display()))?;
         let board = Board::new(tree).map_err(|error| bad!("{}: {error}", path.display()))?;
         let unknown_console = board::unknown_console(tree).filter(|_| Options::of(tree).console.is_none());
-        Ok(Self { path: path.into(), cores: board.cpus.len(), unknown_console })
+        Ok(Self {
+            path: path.into(),
+            cores: board.cpus.len(),
+            unknown_console,
+            missing_console: missing_console(tree),
+        })
     }
 
-    /// Refuses a console that the firmware cannot drive, unless the boot `arguments` name another.
-    pub fn check_console(&self, arguments: &str) -> Result<(), BadInput> {
-        match self.unknown_console.as_ref().filter(|_| Options::parse(arguments).console.is_none()) {
-            Some(kind) => Err(bad!(
-                "{}: its console is {kind}, so the firmware would be silent. It drives PL011, 16550, Cadence and i.MX UARTs; name one with the boot argument baremeter.console=KIND,ADDRESS",
-                self.path.display()
+    /// Refuses a tree with which the firmware would be silent, unless the boot `arguments` name a console.
+    pub fn check_console(&self, arguments: &str, handling: Handling) -> Result<(), BadInput> {
+        let path = self.path.display();
+        match (&self.unknown_console, &self.missing_console) {
+            _ if Options::parse(arguments).console.is_some() => Ok(()),
+            (Some(kind), _) => Err(bad!(
+                "{path}: its console is {kind}, so the firmware would be silent. It drives PL011, 16550, Cadence and i.MX UARTs; name one with the boot argument baremeter.console=KIND,ADDRESS"
             )),
-            None => Ok(()),
+            (None, Some(why)) if handling == Handling::AsItIs => {
+                Err(bad!("{path}: the firmware would be silent, since {why}"))
+            }
+            (None, _) => Ok(()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{AttributionFile, QemuOptions, TargetOptions, kvm, qmp::Qmp};
 use crate::{
-    boards::tree::Tree,
+    boards::tree::{Handling, Tree},
     compile::Unit,
     parts::Parts,
     process::{self, Child},
@@ -210,7 +210,7 @@ impl Launch {
         let tree = target.dtb.as_deref().map(Tree::read).transpose()?;
         let arguments = target.qemu.qemu_arg.join(" ".as_ref());
         if let Some(tree) = &tree {
-            tree.check_console(&arguments.to_string_lossy())?;
+            tree.check_console(&arguments.to_string_lossy(), Handling::MayChange)?;
         }
         let parts = Parts::get()?;
         let mut launch = Self::new(&target.qemu)?;

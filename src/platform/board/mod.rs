@@ -40,8 +40,8 @@ const UNLISTED_CARVE_OUTS: [(&str, Range<u64>); 9] = [
 pub enum Error {
     #[error("the console {path} {problem}; name one with the boot argument baremeter.console=KIND,ADDRESS")]
     Console { path: String, problem: &'static str },
-    #[error("the device tree lists {0} cores; baremeter takes from 1 to {MAX_CORES}")]
-    Cores(usize),
+    #[error("the device tree lists no core")]
+    NoCore,
 }
 
 /// The instruction that reaches PSCI firmware.
@@ -106,8 +106,8 @@ impl Board {
         let unlisted = UNLISTED_CARVE_OUTS.into_iter().filter(|known| is_a(known.0)).map(|known| known.1);
 
         let cpus = root.child("cpus").map(cpus).unwrap_or_default();
-        if !(1..=MAX_CORES).contains(&cpus.len()) {
-            return Err(Error::Cores(cpus.len()));
+        if cpus.is_empty() {
+            return Err(Error::NoCore);
         }
         let psci = root.child("psci").or_else(|| root.child("firmware")?.child("psci"));
         Ok(Self {
@@ -122,6 +122,15 @@ impl Board {
             model: ModelInfo::read(fdt),
             simulator: ["arm,fvp", "arm,foundation", "arm,rtsm"].into_iter().any(is_a),
         })
+    }
+
+    /// Keeps the first cores, as many as the firmware has stacks for. The one that has booted, by its affinity, takes
+    /// the last place if it is not among them.
+    pub fn keep_first_cores(&mut self, boot_core: u64) {
+        if let Some(index @ MAX_CORES..) = self.cpus.iter().position(|cpu| cpu.mpidr == boot_core) {
+            self.cpus.swap(MAX_CORES - 1, index);
+        }
+        self.cpus.truncate(MAX_CORES);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds the console, and says where each kind of UART keeps its data and status.
 
 use super::{Error, device::Device};
-use alloc::string::String;
+use alloc::{format, string::String};
 use baremeter_protocol::{
     fdt::{Fdt, Node},
     input::{BadInput, number, unknown_word},
@@ -138,20 +138,43 @@ impl UartKind {
     }
 }
 
-/// The node that `/chosen/stdout-path` names, or failing that the alias `serial0`, with that name.
-fn stdout_device(fdt: Fdt<'_>) -> (&str, Result<Device<'_>, &'static str>) {
-    let root = fdt.root();
-    let named = root
-        .child("chosen")
-        .and_then(|chosen| chosen.text("stdout-path").or(chosen.text("linux,stdout-path")));
-    let name = named.map_or("serial0", |text| text.split_once(':').map_or(text, |(name, _options)| name));
-    let path =
-        if name.starts_with('/') { Some(name) } else { root.child("aliases").and_then(|all| all.text(name)) };
-    (name, path.ok_or("is not an alias").and_then(|path| Device::at(fdt, path).ok_or("does not exist")))
+fn device_named<'a>(fdt: Fdt<'a>, name: &str) -> Result<Device<'a>, &'static str> {
+    let aliases = fdt.root().child("aliases");
+    let path = if name.starts_with('/') { Some(name) } else { aliases.and_then(|all| all.text(name)) };
+    path.ok_or("is not an alias").and_then(|path| Device::at(fdt, path).ok_or("does not exist"))
 }
 
-/// What the tree's console is compatible with, if we have no driver for it. Boot loaders enable
-/// and choose consoles, so nothing else about a tree on a card is sure to be a fault.
+/// The alias of the UART that a tree of Rockchip's lends to their debugger. That UART is the boot loader's console,
+/// and is marked as disabled only to keep Linux's own driver off it.
+fn lent_to_debugger(fdt: Fdt) -> Option<String> {
+    let is_debugger = |node: Node| node.texts("compatible").any(|name| name == "rockchip,fiq-debugger");
+    let number = Device::all(fdt, is_debugger).first()?.node().number("rockchip,serial-id")?;
+    Some(format!("serial{number}"))
+}
+
+/// The tree's console and its name. That is the first there is of: the node that `/chosen/stdout-path` names, the
+/// UART of Rockchip's debugger, the alias `serial0`, and a tree's only UART.
+fn stdout_device(fdt: Fdt<'_>) -> (String, Result<Device<'_>, &'static str>) {
+    let chosen = fdt.root().child("chosen");
+    let named = chosen.and_then(|chosen| chosen.text("stdout-path").or(chosen.text("linux,stdout-path")));
+    let named = named.map(|text| text.split_once(':').map_or(text, |(name, _options)| name));
+    if let Some(name) = named.map(String::from).or_else(|| lent_to_debugger(fdt)) {
+        let device = device_named(fdt, &name);
+        return (name, device);
+    }
+    let only_uart = || {
+        let mut all = Device::all(fdt, |node| UartKind::of(node).is_some());
+        all.pop().filter(|_| all.is_empty()).ok_or("is not an alias, and the tree has no stdout-path")
+    };
+    ("serial0".into(), device_named(fdt, "serial0").or_else(|_| only_uart()))
+}
+
+/// The tree's console even if it is disabled, for a message that offers it to the user.
+pub fn intended_console(fdt: Fdt) -> Option<Uart> {
+    Uart::of(&stdout_device(fdt).1.ok()?).ok()
+}
+
+/// What the tree's console is compatible with, if we have no driver for it. No boot loader can mend that.
 pub fn unknown_console(fdt: Fdt) -> Option<String> {
     let node = stdout_device(fdt).1.ok()?.node();
     node.text("compatible").filter(|_| UartKind::of(node).is_none()).map(String::from)
@@ -160,18 +183,19 @@ pub fn unknown_console(fdt: Fdt) -> Option<String> {
 impl Uart {
     pub(super) fn of(device: &Device) -> Result<Self, &'static str> {
         let node = device.node();
-        if !node.is_enabled() {
-            return Err("is disabled");
-        }
         let kind = UartKind::of(node).ok_or("is not a PL011, 16550, Cadence or i.MX UART")?;
         Ok(Self { kind, base: device.address(0)?.wrapping_add(node.number("reg-offset").unwrap_or(0)) })
     }
 
     pub(super) fn from_stdout_path(fdt: Fdt) -> Result<Self, Error> {
         let (name, device) = stdout_device(fdt);
-        device
-            .and_then(|device| Self::of(&device))
-            .map_err(|problem| Error::Console { path: name.into(), problem })
+        let lent = || Self::of(&device_named(fdt, &lent_to_debugger(fdt)?).ok()?).ok();
+        let usable = |device: Device| match Self::of(&device) {
+            uart if device.node().is_enabled() || uart.is_ok_and(|uart| lent() == Some(uart)) => uart,
+            // It may have no clock, and then the first access would hang the board.
+            _ => Err("is disabled"),
+        };
+        device.and_then(usable).map_err(|problem| Error::Console { path: name, problem })
     }
 }
 

@@ -1,7 +1,10 @@
 //! Reads `extlinux.conf` as U-Boot's `boot/pxe_utils.c` does, and works out our label.
 
 use super::{IMAGE, folder::Folder};
-use crate::boards::{Board, tree::Tree};
+use crate::boards::{
+    Board,
+    tree::{Handling, Tree},
+};
 use baremeter_protocol::{bad, input::BadInput};
 use std::path::{Path, PathBuf};
 
@@ -25,6 +28,8 @@ const OF_A_LABEL: [&str; 13] = [
 ];
 const NAME_A_TREE: [&str; 2] = ["fdt", "devicetree"];
 const NAME_A_FOLDER_OF_TREES: [&str; 2] = ["fdtdir", "devicetreedir"];
+const NAME_OVERLAYS: [&str; 2] = ["fdtoverlays", "devicetree-overlay"];
+const ARMBIAN: &str = "armbianEnv.txt";
 
 /// A line's keyword in lower case, and its value.
 fn split(line: &str) -> (String, &str) {
@@ -52,10 +57,50 @@ fn locate(base: &Folder, path: &str) -> Option<PathBuf> {
     Some(found).filter(|found| found.exists())
 }
 
+/// The device tree of one way to boot.
+#[derive(Clone, Default)]
+struct TreeChoice {
+    /// The keyword and the value that name it.
+    tree: Option<(String, String)>,
+    /// The paths of its overlays, one of which may turn the UART on.
+    overlays: Vec<String>,
+}
+
+/// The ways in which Armbian's script finds its tree, best first.
+fn armbian_trees(base: &Folder) -> Result<Vec<TreeChoice>, BadInput> {
+    let settings = base.text(ARMBIAN)?;
+    let value = |name: &str| {
+        let mut values =
+            settings.lines().filter_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
+        values.next_back()
+    };
+    let names = |setting: &str| value(setting).unwrap_or_default().split_whitespace();
+    // They lie beside the trees, in a folder for the chip's maker.
+    let makers = value("fdtfile").and_then(|file| Some(vec![file.rsplit_once('/')?.0.to_owned()]));
+    let mut makers = makers.unwrap_or_else(|| base.inner("dtb").names().collect());
+    makers.sort();
+    let folders: Vec<String> = makers
+        .iter()
+        .map(|maker| format!("../dtb/{maker}/overlay"))
+        .chain(["../dtb/overlay".into()])
+        .collect();
+    let prefix = value("overlay_prefix").unwrap_or_default();
+    let mut overlays = Vec::new();
+    for name in names("overlays") {
+        let paths = |folder| [format!("{folder}/{prefix}-{name}.dtbo"), format!("{folder}/{name}.dtbo")];
+        overlays.extend(folders.iter().flat_map(paths).find(|path| locate(base, path).is_some()));
+    }
+    let own = names("user_overlays").map(|name| format!("../overlay-user/{name}.dtbo"));
+    overlays.extend(own.filter(|path| locate(base, path).is_some()));
+    let file = value("fdtfile").map(|file| ("fdt".into(), format!("../dtb/{file}")));
+    let trees = file.into_iter().chain([("fdtdir".into(), "../dtb/".into())]);
+    Ok(trees.map(|tree| TreeChoice { tree: Some(tree), overlays: overlays.clone() }).collect())
+}
+
 #[derive(Default)]
 struct Menu {
-    /// Each label's name, and the keyword and value that give it a device tree.
-    labels: Vec<(String, Option<(String, String)>)>,
+    /// Each label's name, and its device tree.
+    labels: Vec<(String, TreeChoice)>,
     default: String,
     has_timeout: bool,
     includes: usize,
@@ -77,7 +122,7 @@ impl Menu {
                         "has no value, so U-Boot would give up on the whole file; remove the line",
                     );
                 }
-                ("label", _) => self.labels.push((value.into(), None)),
+                ("label", _) => self.labels.push((value.into(), TreeChoice::default())),
                 ("default" | "ontimeout", _) => self.default = value.into(),
                 ("menu default", Some((name, _))) if self.default.is_empty() => self.default.clone_from(name),
                 ("timeout", _) => self.has_timeout = value.parse().is_ok_and(|tenths: u32| tenths > 0),
@@ -93,11 +138,16 @@ impl Menu {
                     self.includes += 1;
                     self.read(base, &file, &Folder(file.clone()).text("")?)?;
                 }
-                (_, Some((_, tree))) if NAME_A_TREE.contains(&&*keyword) => {
+                (_, Some((_, TreeChoice { tree, .. }))) if NAME_A_TREE.contains(&&*keyword) => {
                     *tree = Some((keyword, value.into()));
                 }
-                (_, Some((_, tree @ None))) if NAME_A_FOLDER_OF_TREES.contains(&&*keyword) => {
+                (_, Some((_, TreeChoice { tree: tree @ None, .. })))
+                    if NAME_A_FOLDER_OF_TREES.contains(&&*keyword) =>
+                {
                     *tree = Some((keyword, value.into()));
+                }
+                (_, Some((_, choice))) if NAME_OVERLAYS.contains(&&*keyword) => {
+                    choice.overlays = value.split_whitespace().map(String::from).collect();
                 }
                 _ => {}
             }
@@ -106,29 +156,26 @@ impl Menu {
     }
 
     /// The device trees that the card's own system boots with, best first.
-    fn trees(&self, base: &Folder) -> Result<Vec<(String, String)>, BadInput> {
+    fn trees(&self, base: &Folder) -> Result<Vec<TreeChoice>, BadInput> {
         let (default, others) = self.labels.iter().partition::<Vec<_>, _>(|label| label.0 == self.default);
-        let mut trees: Vec<_> =
-            default.into_iter().chain(others).filter_map(|label| label.1.clone()).collect();
-        if base.has("armbianEnv.txt") {
-            let settings = base.text("armbianEnv.txt")?;
-            let file = settings.lines().filter_map(|line| line.trim().strip_prefix("fdtfile=")).next_back();
-            trees.extend(file.map(|file| ("fdt".into(), format!("../dtb/{file}"))));
-            trees.push(("fdtdir".into(), "../dtb/".into()));
+        let mut trees: Vec<_> = default.into_iter().chain(others).map(|label| label.1.clone()).collect();
+        if base.has(ARMBIAN) {
+            trees.extend(armbian_trees(base)?);
         }
+        trees.retain(|choice| choice.tree.as_ref().is_some_and(|tree| locate(base, &tree.1).is_some()));
         Ok(trees)
     }
 }
 
 /// Refuses a tree, or a folder of trees, in which the firmware would find no console.
-fn check_console(path: &Path, arguments: &str) -> Result<(), BadInput> {
+fn check_console(path: &Path, arguments: &str, handling: Handling) -> Result<(), BadInput> {
     if path.is_file() {
-        return Tree::read(path)?.check_console(arguments);
+        return Tree::read(path)?.check_console(arguments, handling);
     }
     // U-Boot chooses among them by a variable of its own, so one good tree is enough.
     let mut refusal = Ok(());
     for tree in Folder(path.into()).files(2).filter_map(|file| Tree::read(&file).ok()) {
-        refusal = tree.check_console(arguments);
+        refusal = tree.check_console(arguments, handling);
         if refusal.is_ok() {
             break;
         }
@@ -158,18 +205,24 @@ pub fn label(
     let users = |keywords: &[&str]| carried.iter().find(|line| keywords.contains(&&*line.0));
     let arguments = append.or(users(&["append"]).map(|line| line.1)).unwrap_or_default();
     let mut settings = append.map(|arguments| format!("    append {arguments}\n")).unwrap_or_default();
-    let tree = match users(&NAME_A_TREE).or(users(&NAME_A_FOLDER_OF_TREES)) {
-        Some((keyword, path)) => Some((keyword.clone(), path.to_string())),
-        None => menu.trees(base)?.into_iter().find(|tree| locate(base, &tree.1).is_some()).inspect(
-            |(keyword, path)| {
-                settings += &format!("    {keyword} {path}\n");
-            },
-        ),
-    };
+    let mut has_overlays = users(&NAME_OVERLAYS).is_some();
+    let own_tree = users(&NAME_A_TREE).or(users(&NAME_A_FOLDER_OF_TREES));
+    let mut tree = own_tree.map(|(keyword, path)| (keyword.clone(), path.to_string()));
+    if tree.is_none()
+        && let Some(TreeChoice { tree: Some((keyword, path)), overlays }) =
+            menu.trees(base)?.into_iter().next()
+    {
+        settings += &format!("    {keyword} {path}\n");
+        if !has_overlays && !overlays.is_empty() {
+            settings += &format!("    fdtoverlays {}\n", overlays.join(" "));
+            has_overlays = true;
+        }
+        tree = Some((keyword, path));
+    }
     if let Some((_, path)) = &tree {
         let found = locate(base, path)
             .ok_or_else(|| bad!("the device tree {path} is not in {}", base.0.display()))?;
-        check_console(&found, arguments)?;
+        check_console(&found, arguments, if has_overlays { Handling::MayChange } else { Handling::AsItIs })?;
     }
     // A relative path holds whether the folder is a partition's root or its /boot.
     let mut lines =

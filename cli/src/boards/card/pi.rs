@@ -2,7 +2,10 @@
 //! The rules are those of Raspberry Pi's "config.txt" and "Legacy config.txt options" pages.
 
 use super::{IMAGE, folder::Folder};
-use crate::boards::{Board, tree::Tree};
+use crate::boards::{
+    Board,
+    tree::{Handling, Tree},
+};
 use baremeter_protocol::{bad, input::BadInput};
 use std::{collections::BTreeMap, path::Path};
 
@@ -176,7 +179,7 @@ fn check_trees(
         .flat_map(|tree| prefixes.iter().map(|prefix| folder.path(format!("{prefix}{}", tree.value))))
     {
         if path.exists() {
-            Tree::read(&path)?.check_console(&folder.text("cmdline.txt")?)?;
+            Tree::read(&path)?.check_console(&folder.text("cmdline.txt")?, Handling::MayChange)?;
         }
     }
     let is_there = |tree: &String| prefixes.iter().any(|prefix| folder.has(&format!("{prefix}{tree}")));
