@@ -54,6 +54,26 @@ fn a_raw_server_passes_a_flash_at_length_with_u_boot_with_ser2net() {
 }
 
 #[test]
+fn a_telnet_server_that_ignores_rfc_2217_serves_both_telnet_and_tcp() {
+    let folder = Folder::new();
+    folder.image();
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let options =
+        "-M virt -cpu cortex-a53 -m 512 -display none -nic none -monitor none -icount 0 -kernel Image";
+    let serial = format!("telnet:{address},server=on,wait=off,nodelay=on");
+    let mut board = qemu();
+    board.args(options.split(' ')).args(["-append", "baremeter.noautorun", "-serial", &serial]);
+    let _board = Running(board.current_dir(folder.path("")).stdin(Stdio::null()).spawn().unwrap());
+    eventually("QEMU", || TcpStream::connect(address).ok());
+    for dialect in ["telnet", "tcp"] {
+        let results =
+            folder.measure(&format!("run --port {dialect}:{address} --asm 'nop; nop' -e instructions"));
+        assert_eq!(counts(&results, "INST_RETIRED"), [2], "{dialect}");
+    }
+    folder.run(&format!("run --port rfc2217:{address}")).exits(3, "use --port telnet:");
+}
+
+#[test]
 fn a_server_that_does_not_answer_in_telnet_is_named_as_raw() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     run(&format!("run --timeout 1 --port telnet:{}", silent.local_addr().unwrap()))

@@ -12,6 +12,10 @@ use std::{
 };
 
 const NEGOTIATION_PATIENCE: Duration = Duration::from_secs(5);
+/// A server that speaks telnet, and has not answered our offer of RFC 2217 in this time, is taken to ignore it.
+const OFFER_PATIENCE: Duration = Duration::from_millis(500);
+/// IAC DONT COM-PORT-OPTION, which such a server should have sent.
+const REFUSAL: [u8; 3] = [0xff, 0xfe, 44];
 /// In RFC 2217, this baud rate asks for the port's own and changes nothing.
 const ASK_FOR_BAUD: u32 = 0;
 
@@ -39,6 +43,9 @@ pub struct Server {
     settings: PortSettings,
     telnet: Option<Client>,
     has_spoken: bool,
+    /// When to stop waiting for a telnet server's answer to the offer.
+    offer_deadline: Option<Instant>,
+    offer_patience: Duration,
     /// The port's bytes that have not been read yet.
     arrived: VecDeque<u8>,
 }
@@ -64,14 +71,22 @@ impl Server {
     pub fn open(dialect: Dialect, address: &str, baud: Option<u32>, patience: Duration) -> Result<Self> {
         let settings = PortSettings { baud_rate: baud.unwrap_or(ASK_FOR_BAUD), ..PortSettings::default() };
         let telnet = (dialect != Dialect::Tcp).then(|| Client::new(settings));
+        let socket = connect(address, patience)?;
+        let patience = NEGOTIATION_PATIENCE.min(patience);
         let mut server = Self {
-            socket: connect(address, patience)?,
+            socket,
             settings,
             telnet,
             has_spoken: false,
+            offer_deadline: None,
+            offer_patience: if dialect == Dialect::Rfc2217 {
+                patience / 2
+            } else {
+                OFFER_PATIENCE.min(patience / 2)
+            },
             arrived: VecDeque::new(),
         };
-        let deadline = Instant::now() + NEGOTIATION_PATIENCE.min(patience);
+        let deadline = Instant::now() + patience;
         while let Some(Err(state)) = server.telnet.as_ref().map(Client::readiness) {
             let is_late = Instant::now() >= deadline;
             match state {
@@ -105,7 +120,20 @@ impl Server {
         self.telnet.as_ref()?.reported_settings().baud_rate.filter(|&baud| baud > 0)
     }
 
+    /// Until the offer is answered, the client holds back all that we write.
+    fn end_late_offer(&mut self) -> io::Result<()> {
+        if self.offer_deadline.take_if(|deadline| Instant::now() >= *deadline).is_some()
+            && let Some(telnet) = &mut self.telnet
+            && matches!(telnet.readiness(), Err(NotReady::Negotiating))
+        {
+            self.arrived.extend(telnet.receive(&REFUSAL));
+            return self.flush();
+        }
+        Ok(())
+    }
+
     fn receive(&mut self) -> io::Result<()> {
+        self.end_late_offer()?;
         let mut buffer = [0; 4096];
         let bytes = match self.socket.read(&mut buffer)? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
@@ -113,6 +141,7 @@ impl Server {
         };
         if !std::mem::replace(&mut self.has_spoken, true) && starts_as_telnet(bytes) {
             self.telnet.get_or_insert_with(|| Client::new(self.settings));
+            self.offer_deadline = Some(Instant::now() + self.offer_patience);
         }
         match &mut self.telnet {
             Some(telnet) => {
