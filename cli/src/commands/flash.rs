@@ -136,6 +136,8 @@ fn through_u_boot(options: &Options, board: &Board, port: &str) -> Result<Conclu
         let booted = uboot::boot(&mut link, board, &parts.image, arguments, stop_key, timeout);
         link.transcript.keep().and(booted)?;
         let mut session = Session::after_boot(link, timeout)?;
+        // That holds even if the suite has counted nothing, which ends this command with an error.
+        tell!("The firmware has booted, and answers until the board is reset: baremeter run --port {port}");
         if options.append.as_ref().is_some_and(|arguments| arguments.contains(NO_AUTORUN)) {
             session.send_command(Command::Suite(String::new()))?;
         }
