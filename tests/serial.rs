@@ -348,6 +348,15 @@ fn silence_garbage_and_another_program_each_get_their_own_message() {
 }
 
 #[test]
+fn a_program_that_reads_the_port_without_a_lock_is_named() {
+    let (name, _board, host) = terminal();
+    let reader =
+        Running(std::process::Command::new("cat").stdin(host).stdout(Stdio::null()).spawn().unwrap());
+    run(&format!("run --port {name}"))
+        .exits(3, &format!("another program has it open, cat (process {})", reader.0.id()));
+}
+
+#[test]
 fn a_busy_a_missing_and_an_unplugged_port_each_get_their_own_message() {
     let (name, _board, _host) = terminal();
     let other_program = serialport::new(&name, 0).open().unwrap();

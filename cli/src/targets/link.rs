@@ -2,12 +2,13 @@
 //! It moves bytes and says why it cannot; it knows nothing of what they mean.
 
 use super::{
-    PortOptions, Transcript,
+    PortOptions, Transcript, holders,
     qemu::{Launch, Qemu},
     server::{Dialect, Server},
 };
 use crate::process::Child;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use serialport::TTYPort;
 use std::{
     io::{self, ErrorKind, IsTerminal, Read, Write},
     os::unix::process::CommandExt,
@@ -48,20 +49,28 @@ pub(super) fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
 }
 
-fn open_device(name: &str, baud: u32) -> Result<Box<dyn serialport::SerialPort>> {
+fn open_device(name: &str, baud: u32) -> Result<TTYPort> {
+    if let Some((program, process)) = holders::of(Path::new(name)) {
+        bail!("{name} is busy: another program has it open, {program} (process {process}); close that first");
+    }
     // A pseudo-terminal has no DTR line, and on some boards DTR is the reset.
-    serialport::new(name, baud).timeout(TICK).preserve_dtr_on_open().open().map_err(|error| {
-        match error.kind() {
-            _ if !Path::new(name).exists() => anyhow!("there is no port {name}; is the cable plugged in?"),
-            serialport::ErrorKind::NoDevice => {
-                anyhow!("{name} is busy; close the terminal program or the other run that has it open")
+    let port =
+        serialport::new(name, baud).timeout(TICK).preserve_dtr_on_open().open_native().map_err(|error| {
+            match error.kind() {
+                _ if !Path::new(name).exists() => {
+                    anyhow!("there is no port {name}; is the cable plugged in?")
+                }
+                serialport::ErrorKind::NoDevice => {
+                    anyhow!("{name} is busy; close the terminal program or the other run that has it open")
+                }
+                serialport::ErrorKind::Io(ErrorKind::PermissionDenied) => {
+                    anyhow!("you may not open {name}; join the group that owns it, often dialout")
+                }
+                _ => anyhow!("cannot use {name} as a serial port at {baud} baud: {error}"),
             }
-            serialport::ErrorKind::Io(ErrorKind::PermissionDenied) => {
-                anyhow!("you may not open {name}; join the group that owns it, often dialout")
-            }
-            _ => anyhow!("cannot use {name} as a serial port at {baud} baud: {error}"),
-        }
-    })
+        })?;
+    holders::never_wait_for_them(&port)?;
+    Ok(port)
 }
 
 impl Link {
@@ -249,7 +258,7 @@ impl Link {
         let text = String::from_utf8_lossy(&self.received);
         match self.received.iter().filter(is_text).count() {
             _ if self.received.is_empty() => anyhow!(
-                "{name} is silent; check the board's power, that TX and RX are crossed, and that it has booted"
+                "{name} is silent; check the board's power, that TX and RX are crossed, that it has booted, and that no other program has the port"
             ),
             readable if 5 * readable < 4 * self.received.len() => {
                 anyhow!(

@@ -2,6 +2,7 @@
 
 mod answer;
 mod attribution;
+mod holders;
 pub mod kvm;
 mod link;
 mod options;
