@@ -57,6 +57,8 @@ pub enum DataDetail {
 pub struct Hints {
     /// Where functions start. Only by these can a tail call be told from any other branch.
     pub entries: BTreeSet<EntryKey>,
+    /// What each instruction waits for is wanted, for a listing.
+    pub needs_delays: bool,
     /// With `None`, data is not followed, and the rest is empty.
     pub data: Option<DataDetail>,
     pub allocators: Vec<Allocator>,

@@ -20,6 +20,7 @@ use crate::{
     targets::AttributionFile,
 };
 use anyhow::Result;
+use baremeter_model::hints::Hints;
 use baremeter_pmu::event::{CPU_CYCLES, Event, INST_RETIRED, L1D_CACHE, L1D_CACHE_REFILL, L2D_CACHE_REFILL};
 use baremeter_protocol::{bad, plan::CacheState};
 use std::{cell::OnceCell, path::Path};
@@ -79,7 +80,8 @@ impl Options {
 
     fn measure(&self, jobs: &[Job]) -> Result<(Log, Vec<Annotation>)> {
         let data = self.style.by.data_detail();
-        let file = AttributionFile::new(&hints::for_jobs(jobs, data))?;
+        let hints = Hints { needs_delays: self.style.listing, ..hints::for_jobs(jobs, data) };
+        let file = AttributionFile::new(&hints)?;
         let (mut log, reports) = self.measure.measure_into(jobs, Some(file.clone()))?;
         note_differing_samples(&mut log);
         let annotations = annotate_all(&log, jobs, &reports, file.read()?, data.is_some())?;

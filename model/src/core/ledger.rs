@@ -16,6 +16,10 @@ use crate::{
 pub struct Ledger<'a> {
     pub raw_counts: RawCounts,
     pub places: Option<Box<Places<'a>>>,
+    /// Each costs time for every instruction, so the places get them only if somebody will read them: what it has
+    /// waited for, and what kind of instruction it is.
+    pub places_need_delays: bool,
+    pub places_need_kinds: bool,
 }
 
 impl Ledger<'_> {
@@ -46,7 +50,7 @@ impl Ledger<'_> {
     #[inline(always)]
     pub fn time(&mut self, pipeline: &mut Pipeline, step: impl FnOnce(&mut Pipeline, &mut Time)) {
         let from = pipeline.cycle;
-        pipeline.set_explaining(self.places.is_some());
+        pipeline.set_explaining(self.places_need_delays);
         let mut spent = Time::default();
         step(pipeline, if self.places.is_some() { &mut spent } else { &mut self.raw_counts.time });
         if let Some(places) = &mut self.places {
@@ -55,7 +59,9 @@ impl Ledger<'_> {
                 places.spend(from, spent);
             }
             places.finish_at(pipeline.finished);
-            pipeline.take_delays(places.delays());
+            if self.places_need_delays {
+                pipeline.take_delays(places.delays());
+            }
         }
     }
 
@@ -80,7 +86,12 @@ impl Ledger<'_> {
     #[inline(always)]
     pub fn add_instruction_events(&mut self, events: InstructionEvents) {
         for index in events.indices() {
-            self.add(Item::instruction_event(index));
+            let item = Item::instruction_event(index);
+            if self.places_need_kinds {
+                self.add(item);
+            } else {
+                self.raw_counts[item] += 1;
+            }
         }
     }
 

@@ -4,8 +4,9 @@
 use super::{CoreModel, Places, Retired, events::needs_pipeline, raw_counts::Item};
 use crate::{
     config::Attribute,
-    memory::{AccessResult, History, line_of},
+    memory::{AccessResult, History, Served, line_of},
 };
+use baremeter_pmu::event::CPU_CYCLES;
 use baremeter_protocol::plan::El;
 
 /// No instruction causes more of any event, even of cycles.
@@ -48,6 +49,13 @@ impl<'a> CoreModel<'a> {
     /// From now on events are put down to these places. Returns the places that they were put down to before.
     pub fn exchange_places(&mut self, places: Option<Box<Places<'a>>>) -> Option<Box<Places<'a>>> {
         let old = std::mem::replace(&mut self.ledger.places, places);
+        let events = match &self.config.attribute {
+            Attribute::Everything(events) => events.clone(),
+            Attribute::Nothing | Attribute::Samples => self.pmu.enabled_events(),
+        };
+        self.ledger.places_need_kinds =
+            events.into_iter().any(|event| event != CPU_CYCLES && needs_pipeline(event));
+        self.ledger.places_need_delays = self.ledger.places.is_some() && self.config.hints.needs_delays;
         self.choose_what_to_watch();
         old
     }
@@ -76,12 +84,15 @@ impl<'a> CoreModel<'a> {
         size: u64,
     ) -> AccessResult {
         let line = line_of(physical);
-        let would_hit = self.caches.history.as_mut().is_some_and(|history| history.before_access(line));
+        let expected = self.caches.history.as_mut().map(|history| history.before_access(line));
         let result = self.caches.access::<IS_STORE>(physical, size);
-        if let Some(history) = &mut self.caches.history {
-            history.after_access(line, would_hit, result.served);
+        let was_plain_hit = result == Served::L1.into();
+        if let Some((history, expected)) =
+            self.caches.history.as_mut().zip(expected).filter(|_| !was_plain_hit)
+        {
+            history.after_access(expected, result.served);
+            self.book_causes();
         }
-        self.book_causes();
         result
     }
 

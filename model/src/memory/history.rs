@@ -7,8 +7,8 @@ use lru::LruCache;
 use std::num::NonZeroUsize;
 
 pub struct History {
-    /// What L1D would hold if any line could go anywhere in it.
-    without_sets: LruCache<Line, ()>,
+    /// What L1D would hold if any line could go anywhere in it. With each line, whether it is known to be in `used`.
+    without_sets: LruCache<Line, bool>,
     used: HashSet<Line>,
     /// Those that another core has taken since this one last used them.
     taken: HashSet<Line>,
@@ -28,21 +28,31 @@ impl History {
         }
     }
 
-    /// The core is about to access a line. Returns whether a cache without sets would have it.
-    pub fn before_access(&mut self, line: Line) -> bool {
-        self.without_sets.put(line, ()).is_some()
-    }
-
-    pub fn after_access(&mut self, line: Line, would_hit: bool, served: Served) {
+    /// The core is about to access a line. Returns the cause that a refill would have, as far as this core knows.
+    #[inline(always)]
+    pub fn before_access(&mut self, line: Line) -> Cause {
+        let was_there = match self.without_sets.get_mut(&line) {
+            Some(true) => return Cause::Conflict,
+            Some(false) => true,
+            None => false,
+        };
+        self.without_sets.put(line, true);
         let is_first = self.used.insert(line);
         let was_taken = !self.taken.is_empty() && self.taken.remove(&line);
+        match (was_taken, is_first, was_there) {
+            (true, ..) => Cause::OtherCore,
+            (_, true, _) => Cause::FirstTouch,
+            (.., true) => Cause::Conflict,
+            _ => Cause::Capacity,
+        }
+    }
+
+    #[inline(always)]
+    pub fn after_access(&mut self, expected: Cause, served: Served) {
         let cause = match served {
             Served::L1 | Served::NotFetched | Served::Uncached => return,
             Served::OtherCore => Cause::OtherCore,
-            _ if was_taken => Cause::OtherCore,
-            _ if is_first => Cause::FirstTouch,
-            _ if would_hit => Cause::Conflict,
-            _ => Cause::Capacity,
+            Served::L2 | Served::L3 | Served::Memory => expected,
         };
         self.causes[cause as usize] += 1;
     }
@@ -50,7 +60,7 @@ impl History {
     /// L1D has taken a line, perhaps for a prefetcher, and has written a dirty one back for it.
     #[cold]
     pub fn fill(&mut self, line: Line, written_back: Option<Line>) {
-        self.without_sets.put(line, ());
+        self.without_sets.get_or_insert(line, || false);
         if let Some(victim) = written_back {
             let would_stay = self.without_sets.contains(&victim);
             let cause = if would_stay { Cause::WriteBackForConflict } else { Cause::WriteBackForCapacity };
