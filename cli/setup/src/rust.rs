@@ -233,7 +233,8 @@ fn build_core(toolchain: &Toolchain, target: &Target) -> Result<()> {
     let mut build = if toolchain.is_other { toolchain.cargo() } else { cargo() };
     build.args(["build", "--release", "--target", &target.name]);
     if target.name.contains("linux") {
-        build.args(["-Zbuild-std=std,panic_abort,panic_unwind", "-Zprofile-rustflags", "--config"]);
+        // Cargo's usual harness for a bench needs `test`.
+        build.args(["-Zbuild-std=std,test,panic_abort,panic_unwind", "-Zprofile-rustflags", "--config"]);
         build.arg("profile.release.package.panic_abort.rustflags = ['-Cpanic=abort']");
     } else {
         build.arg("-Zbuild-std=core,alloc");
