@@ -14,8 +14,8 @@ use std::{env, path::Path};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only the tests whose name holds this, and no lints
-    filter: Option<String>,
+    /// Only the tests whose name holds one of these, and no lints
+    filters: Vec<String>,
     /// Fail if any test cannot run, as CI does
     #[arg(long)]
     all: bool,
@@ -88,7 +88,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
     }
     Toolchain::find()?.target(HARD_FLOAT)?;
     baremeter::Parts::get()?;
-    if options.filter.is_none() && lint::run()? == Conclusion::Failed {
+    if options.filters.is_empty() && lint::run()? == Conclusion::Failed {
         return Ok(Conclusion::Failed);
     }
     let mut tests = cargo();
@@ -102,7 +102,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
         "--include-ignored",
     ]);
     let passed = tests
-        .args(&options.filter)
+        .args(&options.filters)
         .args(unmet.iter().flat_map(|need| ["--skip", need.0]))
         .status()?
         .success();
