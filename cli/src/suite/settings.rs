@@ -54,9 +54,10 @@ fn anchored(option: &Arg, value: &str) -> String {
     whole.map_or(value.into(), |path| path.to_string_lossy().into())
 }
 
-/// `--cpu A,B`, unless that is one file's name.
+/// `--cpu A,B`, unless that is one file's name, or one of QEMU's cores with its properties, as in `max,pmu=off`.
 pub fn split_cpus(list: &str) -> Vec<&str> {
-    if std::path::Path::new(list).is_file() { vec![list] } else { list.split(',').map(str::trim).collect() }
+    let is_one = std::path::Path::new(list).is_file() || list.contains('=');
+    if is_one { vec![list] } else { list.split(',').map(str::trim).collect() }
 }
 
 impl Parser {
