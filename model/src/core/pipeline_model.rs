@@ -195,6 +195,13 @@ impl<'a> CoreModel<'a> {
         self.is_watched = true;
     }
 
+    pub(super) fn restart_links(&mut self) {
+        if let Some(pipeline_model) = &mut self.pipeline_model {
+            let pipeline = &mut pipeline_model.pipeline;
+            pipeline.memory.restart_links(pipeline.cycle);
+        }
+    }
+
     pub fn leave_step(&mut self) {
         if let Some(pipeline_model) = &mut self.pipeline_model {
             pipeline_model.pipeline.memory.in_step = None;

@@ -121,7 +121,11 @@ impl CoreModel<'_> {
             // A write retires under the old settings, so the one that stops counting is counted.
             Some(register) if !is_read => {
                 self.retire_one(el);
+                let was_running = self.pmu.is_running();
                 self.pmu.write(register, value, el);
+                if self.pmu.is_running() && !was_running {
+                    self.restart_links();
+                }
                 self.choose_what_to_watch();
                 return Ok(value);
             }

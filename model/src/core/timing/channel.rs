@@ -13,19 +13,30 @@ struct Period {
     used: u64,
 }
 
-pub struct Channel(Box<[Period; PERIODS]>);
+pub struct Channel {
+    periods: Box<[Period; PERIODS]>,
+    /// The calendar's time less the core's.
+    offset: u64,
+}
 
 impl Channel {
     pub fn new() -> Self {
-        Self(Box::new([Period::default(); PERIODS]))
+        Self { periods: Box::new([Period::default(); PERIODS]), offset: 0 }
+    }
+
+    /// Frees the link, and has a period begin `now`. Otherwise a count would depend on how long the core had run before.
+    pub fn restart(&mut self, now: u64) {
+        self.periods.fill(Period::default());
+        self.offset = PERIOD - now % PERIOD;
     }
 
     /// Takes the link for so many cycles, from `from` on. Returns when it begins.
     pub fn take(&mut self, from: u64, mut cycles: u64) -> u64 {
+        let from = from + self.offset;
         let mut start = None;
         let mut number = from / PERIOD;
         while cycles > 0 {
-            let period = &mut self.0[number as usize % PERIODS];
+            let period = &mut self.periods[number as usize % PERIODS];
             if period.number != number {
                 *period = Period { number, used: 0 };
             }
@@ -37,7 +48,7 @@ impl Channel {
             cycles -= share;
             number += 1;
         }
-        start.unwrap_or(from)
+        start.unwrap_or(from) - self.offset
     }
 }
 
@@ -49,6 +60,16 @@ mod tests {
     fn lines_that_are_asked_for_at_once_pass_one_after_the_other() {
         let mut channel = Channel::new();
         assert_eq!([0; 5].map(|from| channel.take(from, 20)), [0, 20, 40, 60, 80]);
+    }
+
+    #[test]
+    fn waits_do_not_depend_on_the_time_of_a_restart() {
+        let waits = |now: u64| {
+            let mut channel = Channel::new();
+            channel.restart(now);
+            [5, 9, 40, 41].map(|from| channel.take(now + from, 20) - now)
+        };
+        assert!((1..70).all(|now| waits(now) == waits(0)));
     }
 
     #[test]

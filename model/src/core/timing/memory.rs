@@ -129,6 +129,12 @@ fn words(access: &Accessed) -> impl Iterator<Item = (u64, u8)> + use<> {
 }
 
 impl<'a> MemoryWaits<'a> {
+    pub fn restart_links(&mut self, now: u64) {
+        for link in [&mut self.to_l2, &mut self.to_l3, &mut self.to_memory] {
+            link.restart(now);
+        }
+    }
+
     pub fn new(core: &'a Profile) -> Self {
         Self {
             core,
