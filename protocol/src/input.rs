@@ -1,7 +1,6 @@
 //! What every parser of users' words shares: the error, numbers, sizes and fixed words.
 
 pub use crate::bad_input::BadInput;
-use alloc::format;
 use core::fmt;
 
 /// The error of an enum whose variants are written as fixed words.
@@ -19,10 +18,10 @@ pub fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
 pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, BadInput> {
     let (digits, radix) = strip_prefix(text, "0x").map_or((text, 10), |hex| (hex, 16));
     if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
-        return Err(BadInput(format!("`{text}` is not a decimal or 0x number")));
+        return Err(bad!("`{text}` is not a decimal or 0x number"));
     }
     let value = u64::from_str_radix(digits, radix).ok().and_then(|n| n.try_into().ok());
-    value.ok_or_else(|| BadInput(format!("{text} does not fit in {} bits", 8 * size_of::<T>())))
+    value.ok_or_else(|| bad!("{text} does not fit in {} bits", 8 * size_of::<T>()))
 }
 
 /// A [`number`] that may end in K, M or G (also KB, KiB and so on), for 1024, 1024² and 1024³.

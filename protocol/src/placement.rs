@@ -1,7 +1,6 @@
 //! Where a plan runs: on which cores, whether at once, and what each of them is given.
 
-use super::input::{BadInput, number, size};
-use crate::input::unknown_word;
+use crate::input::{BadInput, number, size, unknown_word};
 use alloc::{string::String, vec, vec::Vec};
 use baremeter_kernels::layout::MAX_RANKS;
 use core::{fmt, str::FromStr};
@@ -103,20 +102,16 @@ impl FromStr for Given {
 
 /// Refuses so many kernels and samples on so many cores at once.
 pub fn check_together(kernels: usize, cores: usize, repeat: u16) -> Result<(), BadInput> {
-    let refuse = |why: fmt::Arguments| Err(BadInput::new(why));
     if cores > MAX_RANKS {
-        return refuse(format_args!("up to {MAX_RANKS} cores can run together, not {cores}"));
+        return Err(bad!("up to {MAX_RANKS} cores can run together, not {cores}"));
     }
     if kernels != 1 && kernels != cores {
-        return refuse(format_args!(
+        return Err(bad!(
             "cores that run together take one kernel, or one each; these are {kernels} kernels for {cores}"
         ));
     }
     if cores * usize::from(repeat) > MAX_SAMPLES_TOGETHER {
-        return refuse(format_args!(
-            "{cores} cores together can repeat up to {} times",
-            MAX_SAMPLES_TOGETHER / cores
-        ));
+        return Err(bad!("{cores} cores together can repeat up to {} times", MAX_SAMPLES_TOGETHER / cores));
     }
     Ok(())
 }

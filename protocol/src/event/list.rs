@@ -2,7 +2,7 @@
 
 use super::{Event, EventKey, GROUPS, MAX_EVENTS, TopDown};
 use crate::input::BadInput;
-use alloc::{format, vec, vec::Vec};
+use alloc::{vec, vec::Vec};
 use baremeter_pmu::{cpu::Midr, driver::Levels};
 use core::str::FromStr;
 
@@ -57,14 +57,12 @@ impl EventList {
             "u" => Levels::USER,
             "k" => Levels::OS,
             _ => {
-                return Err(BadInput(format!(
-                    "the modifier of an event is :u (EL0) or :k (EL1), not :{modifier}"
-                )));
+                return Err(bad!("the modifier of an event is :u (EL0) or :k (EL1), not :{modifier}"));
             }
         };
         match self.levels.replace(levels) {
             Some(earlier) if earlier != levels => {
-                Err(BadInput("a kernel runs at one level, so :u and :k cannot be mixed".into()))
+                Err(bad!("a kernel runs at one level, so :u and :k cannot be mixed"))
             }
             _ => Ok(()),
         }
@@ -84,7 +82,7 @@ impl EventList {
                 Ok(members)
             }
             _ if name.contains(['{', '}']) => {
-                Err(BadInput(format!("the braces in `{item}` must be one pair around some events")))
+                Err(bad!("the braces in `{item}` must be one pair around some events"))
             }
             _ if name.eq_ignore_ascii_case(TopDown::GROUP) => Ok(vec![EventKey::Name(TopDown::GROUP)]),
             _ if name.starts_with('@') => {
@@ -117,7 +115,7 @@ impl FromStr for EventList {
         }
         match list.events.len() {
             ..=MAX_EVENTS => Ok(list),
-            count => Err(BadInput(format!("{count} events are too many; the limit is {MAX_EVENTS}"))),
+            count => Err(bad!("{count} events are too many; the limit is {MAX_EVENTS}")),
         }
     }
 }
@@ -132,7 +130,7 @@ pub fn numbers_in(list: &str) -> Result<Vec<Event>, BadInput> {
             }
             Ok(numbers)
         }
-        _ => Err(BadInput("braces, :u and :k are only for a measurement's events".into())),
+        _ => Err(bad!("braces, :u and :k are only for a measurement's events")),
     }
 }
 

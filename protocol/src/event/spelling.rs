@@ -57,20 +57,20 @@ fn from_terms(terms: &str) -> Result<EventKey, BadInput> {
             ("long", _) => continue,
             ("event" | "config", value) => Event(number(value)?).into(),
             (name, "") if !name.contains('/') => name.parse()?,
-            _ => return Err(BadInput(format!("`{term}` is not supported: write PMU/event=N/ or PMU/NAME/"))),
+            _ => return Err(bad!("`{term}` is not supported: write PMU/event=N/ or PMU/NAME/")),
         };
         if event.replace(named).is_some() {
-            return Err(BadInput(format!("`{terms}` names more than one event")));
+            return Err(bad!("`{terms}` names more than one event"));
         }
     }
-    event.ok_or_else(|| BadInput(format!("`{terms}` names no event")))
+    event.ok_or_else(|| bad!("`{terms}` names no event"))
 }
 
 impl EventKey {
     /// Its number, for a caller who has no core in mind.
     pub(super) fn anywhere(self) -> Result<Event, BadInput> {
         let common = self.on(Midr(0));
-        common.ok_or_else(|| BadInput(format!("{self} has another number on each core; give the number")))
+        common.ok_or_else(|| bad!("{self} has another number on each core; give the number"))
     }
 }
 
@@ -104,9 +104,9 @@ impl FromStr for EventKey {
                 format!("{cache}load-misses").parse()
             }
             Some((_, access)) if PERF_ACCESSES.iter().any(|known| known.eq_ignore_ascii_case(access)) => {
-                Err(BadInput(format!("Linux maps {name} to no event that Arm's cores share")))
+                Err(bad!("Linux maps {name} to no event that Arm's cores share"))
             }
-            _ if name.is_empty() => Err(BadInput("an event name is empty".into())),
+            _ if name.is_empty() => Err(bad!("an event name is empty")),
             _ if name.starts_with(|c: char| c.is_ascii_digit()) => number(name).map(|raw| Event(raw).into()),
             _ => Err(BadInput::unknown("event", name, names.map(|(known, _)| known).chain(Self::names()))),
         }
@@ -145,10 +145,7 @@ mod tests {
             ("L1D_CAHE_REFILL_OUTER", "L1D_CACHE_REFILL_OUTER"),
             ("L1D_CACHE_WB_VICTM", "L1D_CACHE_WB_VICTIM"),
         ] {
-            assert_eq!(
-                number_of(typo),
-                Err(BadInput(format!("no event named {typo}; did you mean {meant}?")))
-            );
+            assert_eq!(number_of(typo), Err(bad!("no event named {typo}; did you mean {meant}?")));
         }
     }
 
@@ -157,7 +154,7 @@ mod tests {
         for text in ["LLC-stores", "LLC-store-misses", "L1-dcache-prefetches", "iTLB-stores"] {
             assert!(number_of(text).is_err_and(|error| error.0.contains("no event that Arm")), "{text}");
         }
-        assert_eq!(number_of("page-faults"), Err(BadInput("no event named page-faults".into())));
+        assert_eq!(number_of("page-faults"), Err(bad!("no event named page-faults")));
         assert!(number_of("cpu/event=3,umask=1/").is_err_and(|error| error.0.contains("umask")));
     }
 
