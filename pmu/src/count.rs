@@ -35,7 +35,6 @@ impl fmt::Display for Count {
 
 /// How often a counter is read before it is taken to stand still.
 const TRIES_TO_MOVE: usize = 20;
-const BOTH_LEVELS: Levels = Levels { user: true, os: true };
 
 /// For an event that PMCEID does not describe, the one that it does and without which the first
 /// cannot be counted. An emulator gives the MIDR of a real core, and lacks that core's events.
@@ -163,7 +162,7 @@ impl<R: Registers> Pmu<R> {
                 _ => Err(Count::Unsupported),
             };
             if let Ok(counter) = *slot {
-                self.select(counter, event, BOTH_LEVELS);
+                self.select(counter, event, Levels::BOTH);
                 self.enable(counter);
             }
         }

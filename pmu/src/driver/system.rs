@@ -1,8 +1,7 @@
 //! The real PMU registers.
 #![allow(unsafe_code, reason = "system register access")]
 
-use super::CacheShape;
-use super::{Counter, Register, Registers};
+use super::{CacheShape, Counter, Register, Registers};
 use crate::cpu::Midr;
 use core::arch::asm;
 use tock_registers::interfaces::{Readable, Writeable};

@@ -54,6 +54,7 @@ impl Levels {
     pub const NONE: Self = Self { user: false, os: false };
     pub const USER: Self = Self { user: true, os: false };
     pub const OS: Self = Self { user: false, os: true };
+    pub const BOTH: Self = Self { user: true, os: true };
 
     /// PMEVTYPER's P and U, which exclude. With NSK and NSU clear, Non-secure state
     /// follows them; with NSH clear, EL2 is never counted.
@@ -176,18 +177,6 @@ pub trait Registers {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pmceid_describes_two_ranges_and_no_more() {
-        let info = Info { version: Version::V3P1, counters: 6, common_events: [1 << 3 | 1 << 38, 1 << 4] };
-        let listed = [0x03, 0x04, 0x24, 0x4006, 0x4024, 0x40].map(|n| info.advertises(Event(n)));
-        assert_eq!(listed, [Some(true), Some(false), Some(true), Some(true), Some(false), None]);
-    }
-}
-
 /// A cache as its ID registers describe it, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheShape {
@@ -206,5 +195,17 @@ impl CacheShape {
         };
         let line = 16 << (ccsidr & 7);
         Self { size: (sets + 1) * (ways + 1) * line, ways: ways + 1, line }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pmceid_describes_two_ranges_and_no_more() {
+        let info = Info { version: Version::V3P1, counters: 6, common_events: [1 << 3 | 1 << 38, 1 << 4] };
+        let listed = [0x03, 0x04, 0x24, 0x4006, 0x4024, 0x40].map(|n| info.advertises(Event(n)));
+        assert_eq!(listed, [Some(true), Some(false), Some(true), Some(true), Some(false), None]);
     }
 }
