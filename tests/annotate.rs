@@ -2,7 +2,6 @@
 
 use crate::harness::*;
 use serde_json::{Value, json};
-use std::process::Command;
 
 const EVERY_KIND: &str =
     "-e @l1d,@l1i,@l2,@ll,@tlb,@cycles,@branch,@mix,@topdown,exc_taken,stall_backend_mem";
@@ -190,10 +189,7 @@ fn what_cannot_be_annotated_is_refused() {
 
 /// The totals that Valgrind's own reader prints, and all of its output.
 fn read_by_valgrind(folder: &Folder) -> (Vec<i64>, Ran) {
-    let ran = Ran::from(
-        Command::new("callgrind_annotate").arg("out").current_dir(folder.path("")).output().unwrap(),
-    )
-    .ok();
+    let ran = folder.tool("callgrind_annotate out");
     let totals = ran.out.lines().find(|line| line.contains("PROGRAM TOTALS")).unwrap().replace(',', "");
     (totals.split_whitespace().filter_map(|word| word.parse().ok()).collect(), ran)
 }

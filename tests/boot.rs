@@ -132,13 +132,7 @@ fn the_image_runs_at_any_page_and_leaves_qemu_only_when_told_it_may() {
         let mut qemu = qemu();
         qemu.args(shlex::split("-M virt -cpu cortex-a53 -display none -nic none -serial stdio -icount 0 -kernel Image -d int -D exceptions").unwrap());
         let input = fs::File::open(folder.path("exit")).unwrap();
-        let ran = Ran::from(
-            qemu.args(["-semihosting", "-append", arguments])
-                .current_dir(folder.path(""))
-                .stdin(input)
-                .output()
-                .unwrap(),
-        );
+        let ran = folder.execute(qemu.args(["-semihosting", "-append", arguments]).stdin(input));
         (ran, folder.read("exceptions").contains("Semihosting"))
     };
     let (ran, used_semihosting) = boot("quiet baremeter.console=pl011,0x9000000 baremeter.noautrun");

@@ -12,7 +12,7 @@ const BUILT_INS: &str = "#include <math.h>\n#include <stdlib.h>\n#include <strin
         return total;
     }";
 
-const PANIC_HANDLER: &str = "#[panic_handler] fn stop(_: &core::panic::PanicInfo) -> ! { loop {} }";
+pub const PANIC_HANDLER: &str = "#[panic_handler] fn stop(_: &core::panic::PanicInfo) -> ! { loop {} }";
 
 fn manifest(name: &str, rest: &str) -> String {
     format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n{rest}\n")
@@ -34,8 +34,7 @@ fn own_command(compiler: &str) -> String {
 /// Builds the folder's package as its user would, and returns the archive's path.
 fn own_archive(folder: &Folder, name: &str, flags: &[&str]) -> String {
     let mut build = Toolchain::find().unwrap().target(HARD_FLOAT).unwrap().cargo("build", flags);
-    build.args(["--release", "--target-dir", "own"]).current_dir(folder.path(""));
-    Ran::from(build.output().unwrap()).ok();
+    folder.execute(build.args(["--release", "--target-dir", "own"])).ok();
     format!("own/{HARD_FLOAT}/release/lib{name}.a")
 }
 
@@ -160,10 +159,8 @@ fn each_function_of_a_cpp_file_is_measured_under_a_name_that_no_position_decides
 }
 
 /// The folder of a crate that the folder's package depends on.
-fn dependency(folder: &Folder, name: &str) -> String {
-    let mut command = cargo();
-    command.args(["metadata", "--format-version=1"]).current_dir(folder.path(""));
-    let metadata = Ran::from(command.output().unwrap()).ok().json();
+pub fn dependency(folder: &Folder, name: &str) -> String {
+    let metadata = folder.execute(cargo().args(["metadata", "--format-version=1"])).ok().json();
     let package =
         metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == name).unwrap();
     package["manifest_path"].as_str().unwrap().replace("/Cargo.toml", "")

@@ -5,7 +5,7 @@ use proptest::{
     prelude::*,
     test_runner::{Config, TestRunner},
 };
-use std::{collections::BTreeMap, fs, os::unix::fs::symlink, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, fs, os::unix::fs::symlink, path::PathBuf};
 
 /// Every file and folder under `path`.
 pub fn snapshot(path: PathBuf) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -239,22 +239,13 @@ fn a_card_from_the_first_release_is_flashed_again_and_undone() {
 #[test]
 fn a_full_card_is_not_changed_by_a_flash_and_can_be_undone() {
     let folder = Folder::new();
-    // No file may grow, as on a full card.
-    let when_full = |line: &str| -> Ran {
-        let script = format!("trap '' XFSZ; ulimit -f 0; exec \"$0\" {line}");
-        Command::new("sh")
-            .args(["-c", &script, PROGRAM])
-            .current_dir(folder.path(""))
-            .output()
-            .unwrap()
-            .into()
-    };
     folder.write("card/start4.elf", "").write("card/config.txt", "a=1\n").write("card/boot.scr", "");
     let before = snapshot(folder.path("card"));
     for board in ["rpi4", "uboot"] {
         folder.run(&format!("flash --board {board} --to card")).ok();
     }
-    when_full("flash --to card --undo").ok();
+    // No file may grow, as on a full card.
+    folder.execute(&mut with_file_limit("0", "flash --to card --undo")).ok();
     assert_eq!(snapshot(folder.path("card")), before);
     // The firmware can be written, but not the configuration: its folder's name is taken.
     folder.write("card/extlinux", "a file");

@@ -16,14 +16,12 @@ fn a_sweep_of_kernels_and_parameters_is_one_table_and_one_plot() {
     let rows: Vec<Vec<&str>> = out.lines().skip(4).map(|row| row.split_whitespace().collect()).collect();
     assert_eq!((rows.len(), &rows[0][..]), (1 + 6, &["event", "x0", "x1", "slow", "_fast_"][..]));
     assert_eq!(rows[6], ["INST_RETIRED", "src+3", "256", "768", "512"]);
-    let svg = folder.read("p.svg");
-    let svg = roxmltree::Document::parse(&svg).unwrap();
-    let labels: Vec<&str> = svg.descendants().filter_map(|node| node.text()).map(str::trim).collect();
+    let labels = svg_labels(&folder.read("p.svg"));
     // Each curve's name, and ticks that only logarithmic axes have.
     for label in
         ["slow x0=dst", "slow x0=src+3", "_fast_ x0=dst", "_fast_ x0=src+3", "16", "64", "10", "1000"]
     {
-        assert!(labels.contains(&label), "{label}: {labels:?}");
+        assert!(labels.contains(&label.into()), "{label}: {labels:?}");
     }
     folder
         .run("check log --format markdown --per x1")

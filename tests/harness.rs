@@ -4,12 +4,17 @@ use baremeter_setup::{
     install::find_qemu,
     rust::{SOFT_FLOAT, Toolchain, rustc},
 };
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::Value;
 use std::{
     env, fs,
     io::{Seek, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Output},
+    process::{Child, Command, Output, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -116,6 +121,12 @@ impl Folder {
         self
     }
 
+    /// Writes a shell script that can be run.
+    pub fn script(&self, name: &str, text: &str) {
+        self.write(name, format!("#!/bin/sh\n{text}\n"));
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
     }
@@ -135,7 +146,12 @@ impl Folder {
     #[track_caller]
     pub fn tool(&self, line: &str) -> Ran {
         let words = shlex::split(line).unwrap();
-        Ran::from(Command::new(&words[0]).args(&words[1..]).current_dir(self.0.path()).output().unwrap()).ok()
+        self.execute(Command::new(&words[0]).args(&words[1..])).ok()
+    }
+
+    /// Runs any command here.
+    pub fn execute(&self, command: &mut Command) -> Ran {
+        command.current_dir(self.0.path()).output().unwrap().into()
     }
 
     pub fn pipe(&self, input: impl AsRef<[u8]>, line: &str) -> Ran {
@@ -154,6 +170,27 @@ impl Folder {
     pub fn image(&self) -> Vec<u8> {
         self.run("image -o .").ok();
         fs::read(self.path("Image")).unwrap()
+    }
+
+    /// Starts QEMU's `virt` from a boot loader, with QEMU's own output in `qemu.txt`. An instruction takes 8 ns of
+    /// its time, so that the boot loader spins through its delays in seconds.
+    pub fn power_on(&self, boot_loader: &str, options: &str) -> Running {
+        let output = fs::File::create(self.path("qemu.txt")).unwrap();
+        let mut board = qemu();
+        board.args(
+            "-M virt -cpu cortex-a53 -m 512 -display none -nic none -monitor none -icount 3".split(' '),
+        );
+        board.args(options.split(' ')).args(["-bios", boot_loader]).current_dir(self.0.path());
+        Running(
+            board.stdin(Stdio::null()).stderr(output.try_clone().unwrap()).stdout(output).spawn().unwrap(),
+        )
+    }
+
+    /// The one that this QEMU has made for its serial port.
+    pub fn pseudo_terminal(&self) -> String {
+        eventually("the pseudo-terminal", || {
+            self.read("qemu.txt").split(' ').find(|word| word.starts_with("/dev/")).map(String::from)
+        })
     }
 
     /// Builds assembly for a physical address, with the linker's `flags`.
@@ -181,10 +218,22 @@ impl Folder {
         ])
         .args(flags);
         for step in [&mut compile, &mut link] {
-            Ran::from(step.current_dir(self.0.path()).output().unwrap()).ok();
+            self.execute(step).ok();
         }
         self
     }
+}
+
+/// Our command with a limit on the size of files, in blocks. That fails a write as a full disk does, and needs
+/// no mount.
+pub fn with_file_limit(blocks: &str, line: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" {line}"), PROGRAM]);
+    shell
+}
+
+pub fn send(signal: Signal, child: &Child) {
+    kill(Pid::from_raw(child.id() as i32), signal).unwrap();
 }
 
 pub fn run(line: &str) -> Ran {
@@ -304,4 +353,10 @@ pub fn hashing_kernel(folder: &Folder, bytes: &[u8]) -> u32 {
     );
     folder.write("bytes", bytes).write("sum.S", source);
     bytes.iter().fold(0, |hash: u32, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
+}
+
+/// Every piece of text in an SVG file, which must be valid XML.
+pub fn svg_labels(svg: &str) -> Vec<String> {
+    let svg = roxmltree::Document::parse(svg).unwrap();
+    svg.descendants().filter_map(|node| node.text()).map(|text| text.trim().to_owned()).collect()
 }

@@ -14,9 +14,7 @@ use std::{
 /// U-Boot's console through Debian's ser2net, which accepts connections in this way.
 fn behind_ser2net(folder: &Folder, accepter: &str) -> ([Running; 2], String) {
     let board = power_on(folder, "-serial pty");
-    let device = eventually("the pseudo-terminal", || {
-        folder.read("qemu.txt").split(' ').find(|word| word.starts_with("/dev/")).map(String::from)
-    });
+    let device = folder.pseudo_terminal();
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let settings = format!(
         "connection: &board\n  accepter: {accepter},127.0.0.1,{}\n  connector: serialdev,{device},115200n81,local\n  options:\n    kickolduser: true\n",

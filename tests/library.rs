@@ -4,6 +4,13 @@ use crate::harness::*;
 use baremeter_setup::rust::{SOFT_FLOAT, Toolchain};
 use std::fs;
 
+fn build_both_profiles(folder: &Folder) {
+    for profile in ["dev", "release"] {
+        let mut build = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap().cargo("build", &[]);
+        folder.execute(build.args(["--profile", profile, "--offline", "--target-dir", "target"])).ok();
+    }
+}
+
 #[test]
 fn the_example_links_outside_the_checkout_with_no_allocator_and_never_shows_a_false_0() {
     let folder = Folder::new();
@@ -11,13 +18,7 @@ fn the_example_links_outside_the_checkout_with_no_allocator_and_never_shows_a_fa
         let text = fs::read_to_string(checkout("pmu/example").join(file)).unwrap();
         folder.write(file, text.replace("\"..\"", &format!("{:?}", checkout("pmu"))));
     }
-    for profile in ["dev", "release"] {
-        let mut build = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap().cargo("build", &[]);
-        build
-            .args(["--profile", profile, "--offline", "--target-dir", "target"])
-            .current_dir(folder.path(""));
-        Ran::from(build.output().unwrap()).ok();
-    }
+    build_both_profiles(&folder);
     folder
         .run(&format!("emulate target/{SOFT_FLOAT}/debug/example --timeout 60"))
         .ok()
@@ -46,7 +47,7 @@ fn the_example_links_outside_the_checkout_with_no_allocator_and_never_shows_a_fa
         shlex::split(&format!("-M virt -cpu cortex-a72 -display none -nic none -serial stdio -kernel {elf}"))
             .unwrap(),
     );
-    let out = Ran::from(stock.current_dir(folder.path("")).output().unwrap()).ok().out;
+    let out = folder.execute(&mut stock).ok().out;
     assert_eq!(out.matches(" is unsupported (").count(), 4);
     folder.pipe(out, "check -").ok().prints("source: qemu").prints("(estimated)");
 }
@@ -69,11 +70,7 @@ fn the_code_on_the_librarys_page_compiles_outside_the_checkout() {
     );
     let folder = Folder::new();
     folder.write("Cargo.toml", manifest).write("src/lib.rs", source);
-    for profile in ["dev", "release"] {
-        let mut build = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap().cargo("build", &[]);
-        build.args(["--profile", profile, "--offline", "--target-dir", "target"]);
-        Ran::from(build.current_dir(folder.path("")).output().unwrap()).ok();
-    }
+    build_both_profiles(&folder);
 }
 
 const FOREIGN_FIRMWARE: &str = r#"
@@ -133,10 +130,7 @@ fn the_uart_of_a_firmware_on_another_runtime_is_judged_and_a_lost_byte_is_seen_w
     folder.write("memory.ld", "MEMORY { image : ORIGIN = 0x40200000, LENGTH = 2M }");
     let target = Toolchain::find().unwrap().target(SOFT_FLOAT).unwrap();
     let mut build = target.cargo("build", &["-Clink-arg=-Timage.ld", "-Clink-arg=-Tmemory.ld"]);
-    Ran::from(
-        build.args(["--release", "--target-dir", "target"]).current_dir(folder.path("")).output().unwrap(),
-    )
-    .ok();
+    folder.execute(build.args(["--release", "--target-dir", "target"])).ok();
     let uart = folder.run(&format!("emulate target/{SOFT_FLOAT}/release/other --timeout 60")).ok().out;
     // From 27 it takes 111 steps, each with a branch or two.
     folder.write("e.toml", "source = 'model'\n['collatz/27']\nBR_RETIRED = { min = 111, max = 250 }\n");

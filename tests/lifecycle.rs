@@ -8,20 +8,14 @@ use nix::{
 use std::{
     fs,
     io::Write,
-    os::unix::fs::PermissionsExt,
     process::{Command, Stdio},
 };
-
-fn script(folder: &Folder, name: &str, text: &str) {
-    folder.write(name, format!("#!/bin/sh\n{text}\n"));
-    fs::set_permissions(folder.path(name), fs::Permissions::from_mode(0o755)).unwrap();
-}
 
 /// A run with a TMPDIR of its own, whose QEMU leaves its process number in `pid`.
 fn watched(folder: &Folder, line: &str) -> Command {
     // The plugin may start the program again, to ask for its version.
     let note = "[ \"$1\" = --version ] || echo $$ > pid";
-    script(folder, "qemu", &format!("{note}\nexec '{}' \"$@\"", qemu().get_program().display()));
+    folder.script("qemu", &format!("{note}\nexec '{}' \"$@\"", qemu().get_program().display()));
     fs::create_dir(folder.path("tmp")).unwrap();
     let mut command = folder.command(&format!("{line} --qemu ./qemu"));
     command.env("TMPDIR", folder.path("tmp"));
@@ -58,7 +52,7 @@ fn nothing_is_left_after_ctrl_c_or_termination() {
         eventually("the kernel to start", || {
             fs::read_to_string(folder.path("log")).ok().filter(|log| log.contains("run asm"))
         });
-        kill(Pid::from_raw(running.0.id() as i32), signal).unwrap();
+        send(signal, &running.0);
         assert_eq!(running.0.wait().unwrap().code(), Some(130));
         assert_nothing_is_left(&folder);
     }
@@ -68,11 +62,11 @@ fn nothing_is_left_after_ctrl_c_or_termination() {
 fn termination_while_compiling_ends_the_compiler_and_what_it_has_started() {
     let folder = Folder::new();
     let identity = "case \"$*\" in *-dM*) echo '#define __clang__ 1'; exit;; esac";
-    script(&folder, "cc", &format!("{identity}\nsleep 600 &\necho $! > started\nmv started pid\nwait"));
+    folder.script("cc", &format!("{identity}\nsleep 600 &\necho $! > started\nmv started pid\nwait"));
     folder.write("k.c", "void k(void) {}");
     let mut running = Running(folder.command("run k.c").env("BAREMETER_CC", "./cc").spawn().unwrap());
     let sleeper = eventually("the compiler to start", || fs::read_to_string(folder.path("pid")).ok());
-    kill(Pid::from_raw(running.0.id() as i32), Signal::SIGTERM).unwrap();
+    send(Signal::SIGTERM, &running.0);
     assert_eq!(running.0.wait().unwrap().code(), Some(130));
     // An orphan stays a zombie where nothing reaps it.
     let has_ended = || {
@@ -119,7 +113,7 @@ fn a_qemu_that_cannot_load_the_plugin_names_the_way_out() {
     let folder = Folder::new();
     let too_new = "qemu: Could not load plugin p.so: plugin requires API version 7, but this QEMU supports only a minimum version of 8";
     for refusal in [too_new, "qemu: -plugin: invalid option"] {
-        script(&folder, "qemu", &format!("echo '{refusal}' >&2; exit 1"));
+        folder.script("qemu", &format!("echo '{refusal}' >&2; exit 1"));
         folder.run("run --qemu ./qemu").exits(3, refusal).exits(3, "--no-model");
     }
 }
@@ -127,7 +121,7 @@ fn a_qemu_that_cannot_load_the_plugin_names_the_way_out() {
 /// A run in CI on a machine that has no QEMU, and only the programs in the folder's `bin`.
 fn without_qemu(folder: &Folder, line: &str) -> Ran {
     folder.image(); // So that nothing has to be built with that PATH.
-    script(folder, "bin/sudo", "exec \"$@\"");
+    folder.script("bin/sudo", "exec \"$@\"");
     let mut command = folder.command(line);
     command.env_remove("BAREMETER_QEMU").env("CI", "true");
     command.env("PATH", folder.path("bin")).env("XDG_CACHE_HOME", folder.path("cache"));
@@ -144,7 +138,7 @@ fn writing_qemu(path: &str) -> String {
 fn in_ci_a_missing_qemu_is_installed_and_doctor_only_says_how() {
     let folder = Folder::new();
     let install = writing_qemu("bin/qemu-system-aarch64");
-    script(&folder, "bin/apt-get", &format!("case \"$*\" in update | *--simulate) ;; *) {install};; esac"));
+    folder.script("bin/apt-get", &format!("case \"$*\" in update | *--simulate) ;; *) {install};; esac"));
     without_qemu(&folder, "doctor").exits(3, "apt-get install -y --no-install-recommends qemu-system-arm");
     without_qemu(&folder, "run stores").exits(0, "Installing QEMU").prints("L1D_CACHE_REFILL is 11");
 }
@@ -160,9 +154,9 @@ fn a_qemu_that_would_remove_a_package_is_unpacked_instead() {
         'download qemu-system-arm') : >qemu-system-arm.deb ;;
         *) : >removed ;;
         esac";
-    script(&folder, "bin/apt-get", apt);
+    folder.script("bin/apt-get", apt);
     let extract = writing_qemu("\"$3/usr/bin/qemu-system-aarch64\"");
-    script(&folder, "bin/dpkg-deb", &format!("/bin/mkdir -p \"$3/usr/bin\"; {extract}"));
+    folder.script("bin/dpkg-deb", &format!("/bin/mkdir -p \"$3/usr/bin\"; {extract}"));
     without_qemu(&folder, "run stores").exits(0, "would remove qemu-utils").prints("L1D_CACHE_REFILL is 11");
     assert!(!folder.path("removed").exists());
     assert_eq!(without_qemu(&folder, "run stores").ok().err, "", "the second run finds it");

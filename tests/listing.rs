@@ -109,7 +109,7 @@ fn a_chase_through_memory_waits_for_memory_and_a_snippet_is_listed_once() {
 fn a_linux_program_has_a_listing_with_gnu_libraries() {
     let folder = Folder::new();
     folder.write("a.c", "int main(int n) { for (int i = 0; i < 999999; i++) asm volatile(\"mul %w0, %w0, %w0\" : \"+r\"(n)); }");
-    folder.tool("aarch64-linux-gnu-gcc -O2 -g -w -static a.c -o a").ok();
+    folder.tool("aarch64-linux-gnu-gcc -O2 -g -w -static a.c -o a");
     let result = &folder.measure("annotate ./a --listing")["results"][0];
     assert_eq!(
         [&result["limited_by"], &result["listing"][0]["function"]],

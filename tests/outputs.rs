@@ -1,15 +1,8 @@
 //! The files and streams that we write: nothing of the user's is lost, and nothing stale is left.
 
 use crate::{harness::*, logs::SUITE};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
-use std::{
-    fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    process::Command,
-};
+use nix::sys::signal::Signal;
+use std::{fs, os::unix::fs::symlink};
 
 #[test]
 fn a_run_that_is_refused_leaves_the_old_log() {
@@ -81,7 +74,7 @@ fn a_run_that_is_killed_leaves_a_whole_report_of_that() {
         let mut command = folder.command("run --asm 'b .' --log log --junit junit.xml");
         let mut running = Running(command.env("TMPDIR", folder.path("")).spawn().unwrap());
         eventually("the kernel to start", || folder.path("log").exists().then_some(()));
-        kill(Pid::from_raw(running.0.id() as i32), signal).unwrap();
+        send(signal, &running.0);
         running.0.wait().unwrap();
         let text = folder.read("junit.xml");
         let report = roxmltree::Document::parse(&text).unwrap();
@@ -115,14 +108,10 @@ fn a_full_or_closed_standard_error_changes_no_exit_status() {
 
 #[test]
 fn a_temporary_file_that_cannot_be_written_is_named() {
-    // A limit on the size of files fails a write as a full disk does, and needs no mount.
     let folder = Folder::new();
     folder.image();
-    let mut limited = Command::new("sh");
-    limited
-        .args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$0\" run", PROGRAM])
-        .env("TMPDIR", folder.path(""));
-    Ran::from(limited.output().unwrap())
+    folder
+        .execute(with_file_limit("8", "run").env("TMPDIR", folder.path("")))
         .exits(3, "TMPDIR")
         .exits(3, &folder.path("baremeter-").to_string_lossy());
 }
@@ -134,11 +123,11 @@ fn a_full_disk_leaves_each_old_file_whole() {
     folder.image();
     folder.write("suite.log", SUITE).write("empty", "");
     // Only baremeter is limited, and only once it has written QEMU's own files.
-    let qemu = format!(
-        "#!/bin/sh\nprlimit --pid $PPID --fsize=100\nexec '{}' \"$@\"",
-        qemu().get_program().display()
+    let real = qemu();
+    folder.script(
+        "qemu",
+        &format!("prlimit --pid $PPID --fsize=100\nexec '{}' \"$@\"", real.get_program().display()),
     );
-    fs::set_permissions(folder.write("qemu", qemu).path("qemu"), fs::Permissions::from_mode(0o755)).unwrap();
     for (limit, line, output) in [
         ("unlimited", "run --qemu ./qemu --log", "old"),
         ("unlimited", "sweep chase -p size=4K,8K --qemu ./qemu --plot", "old"),
@@ -146,13 +135,7 @@ fn a_full_disk_leaves_each_old_file_whole() {
         ("0", "check suite.log --write-expect", "empty"),
     ] {
         let before = folder.write("old", "precious").read(output);
-        let mut limited = Command::new("sh");
-        limited.args([
-            "-c",
-            &format!("trap '' XFSZ; ulimit -f {limit}; exec \"$0\" {line} {output}"),
-            PROGRAM,
-        ]);
-        let ran = Ran::from(limited.current_dir(folder.path("")).output().unwrap());
+        let ran = folder.execute(&mut with_file_limit(limit, &format!("{line} {output}")));
         assert!(ran.status != Some(0) && ran.err.contains(&format!("cannot write {output}")), "{ran:?}");
         assert_eq!(folder.read(output), before, "{line}");
     }

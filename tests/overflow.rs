@@ -1,7 +1,6 @@
 //! The overflow interrupt under `emulate`, and Linux's `perf`, which depends on it.
 
 use crate::harness::*;
-use std::process::Command;
 
 /// `overflow.s` counts at one level. Its block has four loads in ten instructions.
 fn is_prompt_with(options: &str) {
@@ -48,12 +47,8 @@ perf report --stdio -n --sort symbol | awk '$4 ~ /^(heavy|light)$/ { print $4 \"
 fn perf_counts_and_samples_known_misses_with_linux_with_gnu_libraries() {
     let folder = Folder::new();
     folder.write("files/job", JOB).write("misses.c", include_str!("guests/misses.c"));
-    let call = |program: &str, arguments: &str| {
-        let output = Command::new(program).args(arguments.split(' ')).current_dir(folder.path("")).output();
-        Ran::from(output.unwrap()).ok().out
-    };
-    call("aarch64-linux-gnu-gcc", "-O2 -static misses.c -o files/misses");
-    let kernel = call(&needed("BAREMETER_LINUX"), "files initrd");
+    folder.tool("aarch64-linux-gnu-gcc -O2 -static misses.c -o files/misses");
+    let kernel = folder.tool(&format!("'{}' files initrd", needed("BAREMETER_LINUX"))).out;
     let line = "--cpu neoverse-n1 --timeout 600 --append 'console=ttyAMA0 quiet panic=-1' -- -initrd initrd";
     let out = folder.run(&format!("emulate '{}' {line}", kernel.trim())).ok().out;
     let numbers = |name: &str| -> Vec<f64> {

@@ -1,7 +1,9 @@
 //! Code as people have it: several files, C++, objects, archives and Cargo packages.
 
-use crate::harness::*;
-use baremeter_setup::rust::cargo;
+use crate::{
+    builds::{PANIC_HANDLER, dependency},
+    harness::*,
+};
 
 #[test]
 #[ignore = "needs a C compiler"]
@@ -118,10 +120,7 @@ fn a_cargo_package_has_its_dependencies_features_and_alloc() {
     assert_eq!(returned(&folder.measure("run k -p x1=500 -e instructions")), [37]);
     // As a library for C would be, with a panic handler of its own.
     folder.write("k/Cargo.toml", manifest + "[lib]\ncrate-type = ['staticlib']");
-    folder.write(
-        "k/src/lib.rs",
-        format!("{source}\n#[panic_handler] fn stop(_: &core::panic::PanicInfo) -> ! {{ loop {{}} }}"),
-    );
+    folder.write("k/src/lib.rs", format!("{source}\n{PANIC_HANDLER}"));
     assert_eq!(
         returned(&folder.measure("run k/Cargo.toml:answer --features more -p x1=5 -e instructions")),
         [112]
@@ -148,14 +147,7 @@ fn a_package_that_depends_on_crc_returns_the_hosts_crc_with_crates() {
 fn lz4_decompresses_what_its_set_up_compressed_with_crates_with_c() {
     let folder = Folder::new();
     folder.write("Cargo.toml", format!("{PACKAGE}[dependencies]\nlz4-sys = '1.11'")).write("src/lib.rs", "");
-    let metadata = Ran::from(
-        cargo().args(["metadata", "--format-version=1"]).current_dir(folder.path("")).output().unwrap(),
-    )
-    .ok()
-    .json();
-    let package =
-        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "lz4-sys").unwrap();
-    let lz4 = package["manifest_path"].as_str().unwrap().replace("Cargo.toml", "liblz4/lib");
+    let lz4 = dependency(&folder, "lz4-sys") + "/liblz4/lib";
     let source = "#include \"lz4.h\"
         enum { SIZE = 256 << 10 };
         static char plain[SIZE], packed[LZ4_COMPRESSBOUND(SIZE)];

@@ -4,8 +4,7 @@ use crate::harness::*;
 use nix::{
     fcntl::OFlag,
     pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt},
-    sys::signal::{Signal, kill},
-    unistd::Pid,
+    sys::signal::Signal,
 };
 use std::{
     fs::File,
@@ -27,7 +26,7 @@ type Fault = Box<dyn FnMut(&mut Vec<u8>) + Send>;
 /// The firmware on the model, served on a local port. It boots once.
 pub struct Board {
     pub folder: Folder,
-    port: String,
+    pub port: String,
     _emulator: Running,
 }
 
@@ -207,7 +206,7 @@ fn ctrl_c_stops_the_kernel_and_leaves_the_board_ready() {
     eventually("the kernel to start", || {
         std::fs::read_to_string(board.folder.path("log")).ok().filter(|log| log.contains("run asm"))
     });
-    kill(Pid::from_raw(running.id() as i32), Signal::SIGINT).unwrap();
+    send(Signal::SIGINT, &running);
     Ran::from(running.wait_with_output().unwrap()).exits(130, "stopped at PC");
     board.run("run stores").ok().prints("L1D_CACHE_REFILL is 11 ");
 }
@@ -322,13 +321,13 @@ fn a_board_with_another_version_is_told_to_be_flashed_again() {
     }
 }
 
-/// A pseudo-terminal's name, and the end that plays the board.
-fn terminal() -> (String, PtyMaster, File) {
+/// A pseudo-terminal's name, the end that plays the board, and the end that has that name.
+pub fn terminal() -> (String, PtyMaster, File) {
     // If another test's child inherited the board's end, closing it would unplug nothing.
     let board = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
     grantpt(&board).and_then(|()| unlockpt(&board)).unwrap();
     let name = ptsname_r(&board).unwrap();
-    let host = File::open(&name).unwrap();
+    let host = File::options().read(true).write(true).open(&name).unwrap();
     (name, board, host)
 }
 

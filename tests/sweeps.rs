@@ -47,11 +47,9 @@ fn the_curve_is_drawn_and_the_step_stands_beside_the_registers_claim() {
         .prints("conflict ways=8")
         .prints("        1 |")
         .prints(remark);
-    let svg = folder.read("out/plot.svg");
-    let svg = roxmltree::Document::parse(&svg).unwrap();
-    let labels: Vec<&str> = svg.descendants().filter_map(|node| node.text()).map(str::trim).collect();
+    let labels = svg_labels(&folder.read("out/plot.svg"));
     for label in ["conflict on neoverse-n2, warm", "ways", "events per load", "L1D_CACHE_REFILL", remark] {
-        assert!(labels.contains(&label), "{label}");
+        assert!(labels.contains(&label.into()), "{label}");
     }
     assert!(labels.iter().any(|label| label.starts_with("source: model")));
 }

@@ -5,33 +5,12 @@ use std::{
     env, fs,
     io::{self, Write},
     os::unix::net::UnixStream,
-    process::{Command, Stdio},
     thread,
 };
 
-/// Starts the board, with QEMU's own output in `qemu.txt`. An instruction takes 8 ns of its time, so that
-/// U-Boot spins through its delays in seconds.
 pub fn power_on(folder: &Folder, options: &str) -> Running {
     let u_boot = env::var("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
-    let mut board = qemu();
-    let output = fs::File::create(folder.path("qemu.txt")).unwrap();
-    board
-        .args(
-            format!(
-                "-M virt -cpu cortex-a53 -m 512 -display none -nic none -monitor none -icount 3 {options}"
-            )
-            .split(' '),
-        )
-        .args(["-bios", &u_boot]);
-    Running(
-        board
-            .current_dir(folder.path(""))
-            .stdin(Stdio::null())
-            .stderr(output.try_clone().unwrap())
-            .stdout(output)
-            .spawn()
-            .unwrap(),
-    )
+    folder.power_on(&u_boot, options)
 }
 
 #[test]
@@ -39,9 +18,7 @@ pub fn power_on(folder: &Folder, options: &str) -> Running {
 fn a_board_is_flashed_over_serial_and_measured_twice_at_length_with_u_boot() {
     let folder = Folder::new();
     let _board = power_on(&folder, "-smp 2 -serial pty");
-    let port = eventually("the pseudo-terminal", || {
-        folder.read("qemu.txt").split(' ').find(|word| word.starts_with("/dev/")).map(String::from)
-    });
+    let port = folder.pseudo_terminal();
     assert_eq!(
         counts(&folder.measure(&format!("flash --board uboot --port {port}")), "INST_RETIRED"),
         INSTRUCTIONS
@@ -84,18 +61,8 @@ fn ext4_disk(folder: &Folder) {
     disk[446..462].copy_from_slice([[0x80, 0, 0, 0], [0x83, 0, 0, 0], first_sector, sectors].as_flattened());
     disk[510..512].copy_from_slice(&[0x55, 0xaa]);
     folder.write("disk.img", disk);
-    tool(
-        folder,
-        "/usr/sbin/mke2fs",
-        &format!("-q -F -t ext4 -d card -E offset={START} disk.img {}k", SIZE >> 10),
-    );
-}
-
-fn tool(folder: &Folder, program: &str, arguments: &str) {
-    Ran::from(
-        Command::new(program).args(arguments.split(' ')).current_dir(folder.path("")).output().unwrap(),
-    )
-    .ok();
+    folder
+        .tool(&format!("/usr/sbin/mke2fs -q -F -t ext4 -d card -E offset={START} disk.img {}k", SIZE >> 10));
 }
 
 #[test]
@@ -133,9 +100,9 @@ fn a_card_boots_from_boot_on_ext4_at_length_with_u_boot_with_disk_tools() {
 fn a_card_with_a_script_boots_even_if_fdt_addr_points_at_nothing_at_length_with_u_boot_with_disk_tools() {
     let folder = Folder::new();
     folder.write("boot.cmd", "poweroff").write("card/boot/armbianEnv.txt", "verbosity=1\n");
-    tool(&folder, "mkimage", "-C none -A arm -T script -d boot.cmd card/boot/boot.scr");
+    folder.tool("mkimage -C none -A arm -T script -d boot.cmd card/boot/boot.scr");
     folder.run("flash --board uboot --to card").ok();
-    tool(&folder, "mkimage", "-l card/boot/boot.scr.uimg");
+    folder.tool("mkimage -l card/boot/boot.scr.uimg");
     ext4_disk(&folder);
     for commands in ["", "setenv fdt_addr 0x43000000"] {
         boots_the_suite(&folder, "disk.img", commands);
