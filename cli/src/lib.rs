@@ -10,6 +10,7 @@ mod boards;
 mod command_line;
 mod commands;
 mod compile;
+mod distinct;
 mod expect;
 mod expression;
 mod files;

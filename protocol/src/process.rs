@@ -60,7 +60,7 @@ bitflags::bitflags! {
 }
 
 /// A byte of a file, which is known by its index in [`Manifest::contents`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FilePlace {
     pub content: u16,
     pub offset: u64,

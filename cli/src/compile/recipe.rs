@@ -1,5 +1,7 @@
 //! How a kernel was built, as the log records it: each compiler and its flags.
 
+use crate::distinct::distinct;
+
 /// Flags whose value is a path. Those differ between two checkouts, and do not belong in a log that is shared.
 const TAKE_A_PATH: [&str; 11] = [
     "-I",
@@ -41,13 +43,7 @@ pub fn describe(compiler: &str, flags: &[String]) -> String {
 
 /// The recipes of a unit's files, each once, in the characters that a log can hold.
 pub fn join<'a>(recipes: impl Iterator<Item = &'a str>) -> String {
-    let mut distinct = Vec::new();
-    for recipe in recipes {
-        if !distinct.contains(&recipe) {
-            distinct.push(recipe);
-        }
-    }
-    let whole = distinct.join("; ");
+    let whole = distinct(recipes).join("; ");
     let text: String = whole.chars().map(|c| if matches!(c, ' '..='~') { c } else { '?' }).collect();
     if text == whole && text.len() <= MAX_LENGTH {
         return text;

@@ -1,7 +1,10 @@
 //! Finds a function by its name, in a program or else in its libraries.
 
 use super::elf::Elf;
-use crate::compile::symbols::{Function, demangle, in_code};
+use crate::{
+    compile::symbols::{Function, demangle, in_code},
+    distinct::distinct,
+};
 use baremeter_protocol::{bad, input::BadInput, process::FilePlace};
 use object::{ObjectSymbol, SymbolFlags, elf::STT_GNU_IFUNC};
 use std::collections::BTreeMap;
@@ -56,13 +59,8 @@ impl<'a> Symbols<'a> {
     }
 
     fn places_of(&self, names: &[&str]) -> Vec<FilePlace> {
-        let mut places = Vec::new();
-        for symbol in self.0.iter().flatten().filter(|symbol| names.contains(&symbol.name)) {
-            if !places.contains(&symbol.place) {
-                places.push(symbol.place);
-            }
-        }
-        places
+        let named = self.0.iter().flatten().filter(|symbol| names.contains(&symbol.name));
+        distinct(named.map(|symbol| symbol.place))
     }
 
     pub fn setjmp(&self) -> Vec<FilePlace> {
@@ -130,18 +128,13 @@ impl<'a> Symbols<'a> {
             let names: Vec<&str> = found.keys().take(10).map(String::as_str).collect();
             return Err(bad!("{program}:{wanted} could be any of {}", names.join(", ")));
         }
-        let symbols = found.into_values().flatten();
-        let mut places = Vec::new();
-        for symbol in symbols {
-            if symbol.is_indirect {
-                return Err(bad!(
-                    "{wanted} chooses its code at run time (an ifunc); name one of its choices, which annotate shows, or mark a region"
-                ));
-            }
-            if !places.contains(&symbol.place) {
-                places.push(symbol.place);
-            }
+        let symbols: Vec<&Symbol> = found.into_values().flatten().collect();
+        if symbols.iter().any(|symbol| symbol.is_indirect) {
+            return Err(bad!(
+                "{wanted} chooses its code at run time (an ifunc); name one of its choices, which annotate shows, or mark a region"
+            ));
         }
+        let places = distinct(symbols.iter().map(|symbol| symbol.place));
         if places.len() > MAX_ENTRIES {
             return Err(bad!("{program} has more than {MAX_ENTRIES} instances of {wanted}; mark a region"));
         }

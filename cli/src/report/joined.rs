@@ -2,11 +2,14 @@
 
 use super::{
     Style,
-    side_by_side::{cells, distinct, headings, remarks_below},
+    side_by_side::{cells, headings, remarks_below},
     table::Table,
     text,
 };
-use crate::log::{Log, Measurement};
+use crate::{
+    distinct::distinct,
+    log::{Log, Measurement},
+};
 use baremeter_protocol::event::EventKey;
 use std::collections::HashMap;
 

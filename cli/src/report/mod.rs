@@ -26,7 +26,7 @@ use clap::{
 };
 pub use data::{json, json_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-pub use side_by_side::{distinct, notes};
+pub use side_by_side::notes;
 use std::cell::Cell;
 pub use text::{describe_core, head};
 

@@ -2,6 +2,7 @@
 
 use super::{Style, ratio, table::Table, text};
 use crate::{
+    distinct::distinct,
     log::{Log, Measurement},
     metrics,
 };
@@ -10,13 +11,6 @@ use baremeter_protocol::{
     metric::{Kind, METRICS},
     reading::Status,
 };
-use std::{collections::HashSet, hash::Hash};
-
-/// Each item once, in order.
-pub fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
-}
 
 /// Everything but its kernel that tells a result from others, by name.
 fn settings(result: &Measurement) -> Vec<(String, String)> {

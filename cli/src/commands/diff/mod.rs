@@ -9,6 +9,7 @@ mod side;
 
 use super::Conclusion;
 use crate::{
+    distinct::distinct,
     files,
     log::{self, Log},
     places::Sources,
@@ -87,17 +88,6 @@ impl Tolerance {
             Self::Percent(percent) => (after - before).abs() * 100.0 <= before.abs() * percent,
         }
     }
-}
-
-/// Each once, in order.
-fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut found = Vec::new();
-    for item in items {
-        if !found.contains(&item) {
-            found.push(item);
-        }
-    }
-    found
 }
 
 /// The titles, under a line that a reader must open to see them.
@@ -240,7 +230,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
             }
             let notes: Vec<String> =
                 after.targets.iter().filter(|_| same.is_none()).flat_map(report::notes).collect();
-            let notes = report::distinct(notes);
+            let notes = distinct(notes);
             let is_folded = is_gate && same.is_none() && !unchanged.is_empty();
             let summary = match unchanged.len() {
                 1 => "1 result is unchanged".into(),

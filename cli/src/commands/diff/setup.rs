@@ -10,7 +10,7 @@ use std::{collections::HashSet, fmt};
 
 const SETTING: &str = "the model's setting ";
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct SetupDifference {
     what: String,
     /// `None` where a log is too old to say.

@@ -1,7 +1,7 @@
 //! One HTML file that needs no network. Its templates escape every name and every line of source.
 
 use super::{Style, flame_graph, head, side_by_side, table::Table};
-use crate::log::Log;
+use crate::{distinct::distinct, log::Log};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// A browser that obeys it fetches nothing, whatever the page holds.
@@ -32,9 +32,8 @@ impl Page {
     }
 
     /// Puts a table of a log's results first.
-    pub fn start_with_results(&mut self, log: &Log, style: &Style) {
-        let events =
-            side_by_side::distinct(log.results.iter().flat_map(|result| &result.readings).map(|own| own.0));
+    fn start_with_results(&mut self, log: &Log, style: &Style) {
+        let events = distinct(log.results.iter().flat_map(|result| &result.readings).map(|own| own.0));
         let headings = side_by_side::headings(style, events.iter().map(ToString::to_string));
         let mut table = Table::of_numbers(vec!["result".into()], headings);
         for result in &log.results {
@@ -50,7 +49,7 @@ impl Page {
 
     pub fn of_log(mut self, log: &Log, style: &Style) -> String {
         self.start_with_results(log, style);
-        let kernels = side_by_side::distinct(log.results.iter().map(|result| result.label()));
+        let kernels = distinct(log.results.iter().map(|result| result.label()));
         let title =
             if kernels.len() > 3 { format!("{} benchmarks", kernels.len()) } else { kernels.join(", ") };
         self.finish(&title, &head(log))
