@@ -12,7 +12,7 @@ mod kind;
 mod line_numbers;
 mod link;
 mod names;
-mod package;
+pub mod package;
 pub mod recipe;
 mod runtime;
 mod rust;
@@ -29,11 +29,10 @@ use baremeter_kernels::Kernel;
 use baremeter_protocol::{
     bad,
     input::{BadInput, Size, size},
-    plan::Plan,
-    program::Program,
+    plan::{Plan, Setup},
+    program::{Program, built_in},
     transfer::MAX_HEAP,
 };
-use baremeter_protocol::{plan::Setup, program::built_in};
 pub use c::c_compiler;
 pub use cache::{CompileCache, copy_of};
 pub use cargo::OUR_FOLDER;

@@ -31,6 +31,23 @@ pub struct Package {
     pub profile: Vec<String>,
 }
 
+pub fn read_manifest(path: &Path) -> Result<toml::Table> {
+    files::read_text(path, MAX_MANIFEST)?.parse().with_context(|| path.display().to_string())
+}
+
+/// What Cargo says of the workspace that `folder` is in. `name` stands for it in messages.
+pub fn metadata(folder: &Path, name: &str, toolchain: &Toolchain) -> Result<Metadata> {
+    let mut command = toolchain.cargo();
+    command.args(["metadata", "--quiet", "--no-deps", "--format-version=1"]).current_dir(folder);
+    Ok(serde_json::from_slice(&tool::run(&mut command, name)?)?)
+}
+
+/// Cargo's configuration, as it holds in `folder`.
+pub fn configuration(folder: &Path, toolchain: &Toolchain) -> Result<Config> {
+    let rustc = cargo_config2::PathAndArgs::new(toolchain.rustc().get_program());
+    Ok(Config::load_with_options(folder, ResolveOptions::default().rustc(rustc))?)
+}
+
 /// A setting of the release profile. The environment overrides the workspace's manifest.
 fn profile_setting(manifest: &toml::Table, key: &str) -> Option<String> {
     let variable = format!("CARGO_PROFILE_RELEASE_{}", key.to_uppercase().replace('-', "_"));
@@ -42,8 +59,7 @@ fn profile_setting(manifest: &toml::Table, key: &str) -> Option<String> {
 
 /// The AArch64 target that the configuration names, and the flags for it or else for ours.
 fn configured(folder: &Path, toolchain: &Toolchain) -> Result<(Option<String>, Vec<String>)> {
-    let rustc = cargo_config2::PathAndArgs::new(toolchain.rustc().get_program());
-    let config = Config::load_with_options(folder, ResolveOptions::default().rustc(rustc))?;
+    let config = configuration(folder, toolchain)?;
     let mut targets = config.build.target.iter().flatten().map(|target| target.triple());
     let target = targets.find(|target| target.starts_with("aarch64-"));
     let flags = config.rustflags(target.unwrap_or(HARD_FLOAT))?.map(|flags| flags.flags);
@@ -53,9 +69,7 @@ fn configured(folder: &Path, toolchain: &Toolchain) -> Result<(Option<String>, V
 impl Package {
     /// `name` stands for it in messages.
     pub fn read(folder: &Path, name: &str, toolchain: &Toolchain) -> Result<Self> {
-        let mut command = toolchain.cargo();
-        command.args(["metadata", "--quiet", "--no-deps", "--format-version=1"]).current_dir(folder);
-        let metadata: Metadata = serde_json::from_slice(&tool::run(&mut command, name)?)?;
+        let metadata = metadata(folder, name, toolchain)?;
         let manifest = folder.join(MANIFEST);
         let package = metadata.packages.iter().find(|package| package.manifest_path == manifest);
         let package = package.ok_or_else(|| bad!("{name} is a workspace; name one of its packages"))?;
@@ -68,9 +82,7 @@ impl Package {
             bad!("{name} has no library; kernels are the no_mangle functions of a no_std one, and a program is named with --bench, --bin or --example")
         })?;
         let (target, rustflags) = configured(folder, toolchain).map_err(|error| bad!("{name}: {error:#}"))?;
-        let root = metadata.workspace_root.join(MANIFEST);
-        let root: toml::Table =
-            files::read_text(root.as_ref(), MAX_MANIFEST)?.parse().with_context(|| root.clone())?;
+        let root = read_manifest(metadata.workspace_root.join(MANIFEST).as_ref())?;
         Ok(Self {
             folder: folder.into(),
             manifest,

@@ -2,22 +2,19 @@
 
 use crate::{
     compile::{
-        BuildOptions, OUR_FOLDER,
-        tool::{self, Attempt, split_flags},
+        BuildOptions, OUR_FOLDER, package,
+        tool::{Attempt, split_flags},
     },
     files,
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use baremeter_protocol::bad;
 use baremeter_setup::rust::{CROSS_GCC, Toolchain};
-use cargo_config2::{Config, PathAndArgs, ResolveOptions};
-use cargo_metadata::{Artifact, Message, Metadata};
+use cargo_metadata::{Artifact, Message};
 use std::{
     env,
     path::{Path, PathBuf},
 };
-
-const MAX_MANIFEST: u64 = 16 << 20;
 
 /// The option by which Cargo is told to build it, such as `bench`, and its name.
 #[derive(Clone, Copy)]
@@ -41,8 +38,7 @@ pub struct BuiltProgram {
 /// With Cargo's usual harness a bench's own `main` never runs, and we would count the harness finding no test.
 fn refuse_usual_harness(artifact: &Artifact, name: &str) -> Result<()> {
     let path = &artifact.manifest_path;
-    let manifest: toml::Table =
-        files::read_text(path.as_ref(), MAX_MANIFEST)?.parse().with_context(|| path.clone())?;
+    let manifest = package::read_manifest(path.as_ref())?;
     let benches = manifest.get("bench").and_then(toml::Value::as_array).into_iter().flatten();
     let mut own = benches.filter(|bench| bench.get("name").and_then(toml::Value::as_str) == Some(name));
     if own.any(|bench| bench.get("harness").and_then(toml::Value::as_bool) == Some(false)) {
@@ -62,9 +58,7 @@ pub fn build(
     let real = source.canonicalize().map_err(files::cannot_read(source))?;
     let folder = if real.is_dir() { &real } else { real.parent().unwrap_or(&real) };
     let toolchain = Toolchain::of_folder(folder)?;
-    let resolve = ResolveOptions::default().rustc(PathAndArgs::new(toolchain.rustc().get_program()));
-    let config = Config::load_with_options(folder, resolve)
-        .map_err(|error| bad!("{name}: {:#}", anyhow::Error::from(error)))?;
+    let config = package::configuration(folder, &toolchain).map_err(|error| bad!("{name}: {error:#}"))?;
     let mut configured = config.build.target.iter().flatten().map(|target| target.triple());
     let target = match configured.find(|triple| triple.starts_with("aarch64-") && triple.contains("-linux-"))
     {
@@ -102,9 +96,7 @@ pub fn build(
         flags.push(target.flag().to_string_lossy().into());
     }
     if flags != own_flags || needs_lines {
-        let mut ask = toolchain.cargo();
-        ask.args(["metadata", "--quiet", "--no-deps", "--format-version=1"]).current_dir(folder);
-        let metadata: Metadata = serde_json::from_slice(&tool::run(&mut ask, &name)?)?;
+        let metadata = package::metadata(folder, &name, &toolchain)?;
         command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         command.arg("--target-dir").arg(metadata.target_directory.join(OUR_FOLDER));
     }
