@@ -1,4 +1,4 @@
-//! The values of Arm's metrics in a result. A test holds the formulas to those files.
+//! The values of Arm's metrics in a result. A test holds the formulas to Arm's telemetry files.
 
 use crate::{expression::Expression, log::Measurement};
 use baremeter_pmu::{cpu::Midr, event::Event};
@@ -10,7 +10,7 @@ use baremeter_protocol::{
 use std::cell::RefCell;
 
 /// One of the four shares. `width` is that of a modelled core from a file, which has no erratum.
-fn top_down(key: &str, method: TopDown, width: Option<u8>) -> Option<String> {
+fn top_down(key: &str, method: TopDown, width: Option<u8>) -> String {
     // The slots in a cycle, and the cycles of bad speculation that each side's stalls include.
     let (slots, in_front, in_back) = match method {
         TopDown::EarlyN2 => (5, "BR_MIS_PRED", "3 * BR_MIS_PRED"),
@@ -27,7 +27,7 @@ fn top_down(key: &str, method: TopDown, width: Option<u8>) -> Option<String> {
         "backend_bound" => format!("STALL_SLOT_BACKEND / {all} - {in_back} / CPU_CYCLES"),
         _ => format!("{used} * (1 - OP_RETIRED / OP_SPEC) + ({in_front} + {in_back}) / CPU_CYCLES"),
     };
-    Some(format!("100 * ({share})"))
+    format!("100 * ({share})")
 }
 
 pub struct Value {
@@ -39,7 +39,7 @@ pub struct Value {
 fn formula_on(metric: &Metric, core: Midr, width: Option<u8>) -> Option<String> {
     let is_n3 = core.known().is_some_and(|cpu| cpu.name == "neoverse-n3");
     match metric.key {
-        _ if metric.formula.is_empty() => top_down(metric.key, TopDown::of(core)?, width),
+        _ if metric.formula.is_empty() => Some(top_down(metric.key, TopDown::of(core)?, width)),
         "branch_percentage" if is_n3 => Some("100 * PC_WRITE_SPEC / INST_SPEC".into()),
         "integer_dp_percentage" if is_n3 => Some("100 * (DP_SPEC - DSB_SPEC) / INST_SPEC".into()),
         _ => Some(metric.formula.into()),

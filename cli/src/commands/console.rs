@@ -46,7 +46,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
     let mut outcome = Conclusion::Passed;
     let is_interactive = input.is_terminal();
     if is_interactive {
-        let log = session.record(|_| Ok(()))?;
+        let log = session.describe()?;
         tell!(
             "{}\n{} cores. Type help for the commands; exit or Ctrl-D leaves.",
             report::source_line(log.source),

@@ -90,7 +90,7 @@ pub fn events(options: &EventsOptions) -> Result<()> {
     let pattern = Pattern::new(text)?;
     let mut session =
         Session::open(&options.target, MachineSpec::cores(options.core.cores_for_qemu().unwrap_or(1)), None)?;
-    let cores = options.core.numbers(|| session.record(|_| Ok(())))?;
+    let cores = options.core.numbers(|| session.describe())?;
     let log = session.record(|session| {
         for &core in &cores {
             session.send_command(Command::Events(core))?;

@@ -339,6 +339,11 @@ impl Session {
         self.log()
     }
 
+    /// A log with no result, which says what the cores are.
+    pub fn describe(&mut self) -> Result<Log> {
+        self.record(|_| Ok(()))
+    }
+
     /// The last log that the firmware has written.
     pub fn log(&mut self) -> Result<Log> {
         self.link.transcript.keep()?;

@@ -41,13 +41,6 @@ pub struct Row {
     pub is_first: bool,
 }
 
-impl Row {
-    /// As a core file writes them.
-    pub fn pipes_text(&self) -> String {
-        self.pipes.iter().map(PipeUse::to_string).collect::<Vec<_>>().join(" ")
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FormTable {
     /// The pipes of each set. A pipe may be in several.

@@ -19,7 +19,6 @@ use baremeter_model::{
 use baremeter_pmu::event::CPU_CYCLES;
 use baremeter_protocol::{
     bad,
-    command::Command,
     input::BadInput,
     placement::Cores,
     plan::{CacheState, Plan},
@@ -85,9 +84,7 @@ impl Stopwatch for super::OnTarget<'_> {
             repeat: Some(self.repeat),
             ..Plan::new(program)
         };
-        let log = self
-            .session
-            .record(|session| Ok(session.send_command(Command::Run(Box::new(plan))).map(drop)?))?;
+        let log = super::run_plan(self.session, plan)?;
         self.progress.inc(1);
         Ok(match (&log.results[..], log.failure) {
             (_, Some(failure)) if failure.fault.is_some_and(|fault| fault.is_undefined_instruction()) => {

@@ -7,6 +7,7 @@ mod show;
 use super::placement::CoreOption;
 use crate::{
     files,
+    log::Log,
     probe::{self, Meter, instructions},
     report::{self, Format},
     targets::{MachineSpec, Session, TargetOptions},
@@ -43,6 +44,11 @@ pub struct Options {
     target: TargetOptions,
 }
 
+/// Measures one plan as a log of its own.
+fn run_plan(session: &mut Session, plan: Plan) -> Result<Log> {
+    session.record(|session| Ok(session.send_command(Command::Run(Box::new(plan))).map(drop)?))
+}
+
 struct OnTarget<'a> {
     session: &'a mut Session,
     core: usize,
@@ -59,9 +65,7 @@ impl Meter for OnTarget<'_> {
             repeat: Some(self.repeat),
             ..Plan::of_ring(ring)?
         };
-        let log = self
-            .session
-            .record(|session| Ok(session.send_command(Command::Run(Box::new(plan))).map(drop)?))?;
+        let log = run_plan(self.session, plan)?;
         self.progress.inc(1);
         match (&log.results[..], &log.failure) {
             ([result], None) => Ok(events
@@ -94,7 +98,7 @@ pub fn run(Options { write, instructions, opcode, core, format, log, target }: &
     let usual = if opcode.is_empty() { 2 } else { 1 };
     let mut session =
         Session::open(target, MachineSpec::cores(core.cores_for_qemu().unwrap_or(usual)), log.as_deref())?;
-    let head = session.record(|_| Ok(()))?;
+    let head = session.describe()?;
     if head.source == Source::Qemu {
         bail!(
             "there is nothing to probe: {} and counts no refill; use the model, or a board",
@@ -102,7 +106,7 @@ pub fn run(Options { write, instructions, opcode, core, format, log, target }: &
         );
     }
     let online: Vec<usize> = head.cores.iter().map(|core| core.number).collect();
-    let cores = core.numbers(|| session.record(|_| Ok(())))?;
+    let cores = core.numbers(|| session.describe())?;
     let style = ProgressStyle::with_template("{spinner} Probing {msg} ({pos} loops, {elapsed})")?;
     let progress = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
     let repeat = if head.source == Source::Hardware { HARDWARE_REPEAT } else { 1 };

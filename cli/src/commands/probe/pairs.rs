@@ -7,7 +7,7 @@ use crate::{
 use anyhow::Result;
 use baremeter_kernels::pingpong::KERNEL as PINGPONG;
 use baremeter_pmu::event::CPU_CYCLES;
-use baremeter_protocol::{command::Command, placement::Cores, plan::Plan, program::Program, reading::Source};
+use baremeter_protocol::{placement::Cores, plan::Plan, program::Program, reading::Source};
 use serde_json::{Value as Json, json};
 
 pub struct Pair {
@@ -35,8 +35,7 @@ pub fn measure(session: &mut Session, cores: [usize; 2], repeat: u16) -> Result<
         is_together: true,
         ..Plan::new(Program::BuiltIn(&PINGPONG))
     };
-    let log =
-        session.record(|session| Ok(session.send_command(Command::Run(Box::new(plan))).map(drop)?))?;
+    let log = super::run_plan(session, plan)?;
     let latency = match (log.results.first(), &log.failure) {
         (Some(first), None) => first.count(CPU_CYCLES).map(|_| log.hand_over(first)),
         (_, failure) => failure.as_ref().map_or(Ok(None), |failure| Err(failure.to_string())),
