@@ -46,11 +46,7 @@ pub struct Options {
 /// Samples that differ have a median that may not be the first one's count.
 fn note_differing_samples(log: &mut Log) {
     for result in &mut log.results {
-        if result
-            .readings
-            .iter()
-            .any(|(_, reading)| reading.summary().is_ok_and(|summary| summary.min != summary.max))
-        {
+        if result.summaries().iter().any(|(_, summary)| summary.min != summary.max) {
             result.notes.push("the samples differ, and the places are those of the first".into());
         }
     }

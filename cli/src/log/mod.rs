@@ -19,7 +19,7 @@ use baremeter_protocol::{
     model::ModelSetup,
     placement::joined,
     plan::MemoryType,
-    reading::{Reading, Source, Status},
+    reading::{Reading, Source, Status, Summary},
     wire::{Core, Heading, Part, Verdict},
 };
 pub use reader::{Damage, Reader};
@@ -230,6 +230,11 @@ impl Measurement {
         let by_number =
             || self.readings.iter().find(|own| number(own.0).is_some_and(|own| number(key) == Some(own)));
         self.readings.iter().find(|own| own.0 == key).or_else(by_number).map(|(_, reading)| reading)
+    }
+
+    /// The events that have a value, each with its samples.
+    pub fn summaries(&self) -> Vec<(EventKey, &Summary)> {
+        self.readings.iter().filter_map(|(event, reading)| Some((*event, reading.summary().ok()?))).collect()
     }
 
     /// The event's value, or why there is none.

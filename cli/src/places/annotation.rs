@@ -3,16 +3,13 @@
 use super::{
     Breakdown, Instruction, Place,
     data::{DataNames, DataProfile},
+    flame::Flame,
     listing::Listing,
     stacks::Stacks,
 };
 use baremeter_model::attribution::{Attribution, MAX_CALLS, MAX_STACK_SITES, Object};
 use baremeter_protocol::event::EventKey;
 use std::collections::{BTreeSet, HashMap, HashSet};
-
-/// The names of the model's causes, in order. The first four are those of refills.
-const CAUSES: [&str; 6] =
-    ["first_touch", "capacity", "conflict", "other_core", "write_back_capacity", "write_back_conflict"];
 
 #[derive(Default)]
 pub struct Annotation {
@@ -67,7 +64,7 @@ impl Share<'_> {
 pub type Chains = HashMap<u64, Vec<Place>>;
 
 pub fn no_causes() -> Breakdown {
-    Breakdown::new(CAUSES.map(String::from).into())
+    Breakdown::new(Annotation::CAUSES.map(String::from).into())
 }
 
 fn addresses_of_code(shares: &[Share]) -> Vec<Instruction> {
@@ -86,7 +83,9 @@ fn addresses_of_code(shares: &[Share]) -> Vec<Instruction> {
 }
 
 impl Annotation {
-    pub const CAUSES: [&str; 6] = CAUSES;
+    /// The names of the model's causes, in order. The first four are those of refills.
+    pub const CAUSES: [&str; 6] =
+        ["first_touch", "capacity", "conflict", "other_core", "write_back_capacity", "write_back_conflict"];
 
     /// Adds the stacks, the causes and the data to one that has its breakdown.
     pub(super) fn explain(
@@ -113,6 +112,11 @@ impl Annotation {
         }
         self.data =
             names.map(|names| DataProfile::of(shares, &chains, names, &self.breakdown, &mut self.notes));
+    }
+
+    /// Its stacks, with the counts of all of its events.
+    pub fn flame(&self) -> Flame {
+        Flame::of(self.stacks.iter().map(|stacks| (stacks, (0..self.events.len()).collect())))
     }
 
     /// The events that all of them have. One that a result lacks would look like 0 in a sum.

@@ -42,11 +42,7 @@ pub fn annotate(
     let own =
         || samples.iter().filter(|sample| region.is_none_or(|region| sample.regions >> region & 1 == 1));
     let marks = marks_among(own().flat_map(|sample| &sample.sites));
-    let valued: Vec<_> = result
-        .readings
-        .iter()
-        .filter_map(|(event, reading)| Some((*event, reading.summary().ok()?)))
-        .collect();
+    let valued = result.summaries();
     let mut counts = BTreeMap::<Instruction, Vec<i64>>::new();
     let mut listing = Listing::default();
     let timed = valued.iter().position(|own| own.0.on(result.midr) == Some(CPU_CYCLES));

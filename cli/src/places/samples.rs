@@ -26,12 +26,7 @@ const HARNESS: &str = "[harness]";
 
 /// An annotation that has only what the result itself says.
 pub(super) fn outline(result: &Measurement) -> Annotation {
-    let events: Vec<EventKey> = result
-        .readings
-        .iter()
-        .filter(|(_, reading)| reading.summary().is_ok())
-        .map(|reading| reading.0)
-        .collect();
+    let events: Vec<EventKey> = result.summaries().iter().map(|own| own.0).collect();
     Annotation {
         title: result.title(),
         is_estimated: events.iter().map(|&event| result.is_estimated(event)).collect(),
@@ -44,7 +39,7 @@ pub(super) fn outline(result: &Measurement) -> Annotation {
 /// What a sample adds to a result: the events of its pass.
 pub(super) fn share_of<'a>(result: &Measurement, sample: &'a Attribution) -> Option<Share<'a>> {
     let label = sample.label?;
-    let valued = result.readings.iter().filter_map(|(event, reading)| Some((event, reading.summary().ok()?)));
+    let valued = result.summaries().into_iter();
     let columns =
         valued.enumerate().filter(|(_, own)| own.1.pass == label.pass).filter_map(|(index, own)| {
             Some((index, sample.events.iter().position(|&event| Some(event) == own.0.on(result.midr))?))
@@ -125,11 +120,7 @@ fn annotate(
     mut chain_of: impl FnMut(Instruction) -> Vec<Place>,
 ) -> Result<Annotation> {
     let mut place_of = |instruction| chain_of(instruction).pop().expect("a chain is never empty");
-    let valued: Vec<_> = result
-        .readings
-        .iter()
-        .filter_map(|(event, reading)| Some((*event, reading.summary().ok()?)))
-        .collect();
+    let valued = result.summaries();
     let mut breakdown = Breakdown::new(valued.iter().map(|event| event.0.to_string()).collect());
     let mut harness = vec![0; valued.len()];
     let mut empty_kernel = vec![0; valued.len()];

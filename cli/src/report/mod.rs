@@ -91,10 +91,7 @@ impl Style {
             Format::Table | Format::Markdown => Ok(side_by_side::results(log, self)),
             Format::Json => Ok(json_text(&json(log, self))),
             Format::Csv => {
-                // Its columns are fixed, and none of them is for notes.
-                for note in side_by_side::notes(log).iter() {
-                    tell!("{note}");
-                }
+                side_by_side::tell_notes(log);
                 data::table(log, self).csv()
             }
         }

@@ -133,9 +133,7 @@ impl PlaceStyle {
                 );
             }
         }
-        for note in side_by_side::notes(log).iter() {
-            tell!("{note}");
-        }
+        side_by_side::tell_notes(log);
         table.csv()
     }
 
@@ -157,9 +155,7 @@ impl PlaceStyle {
                 }
             }
         }
-        for note in side_by_side::notes(log).iter() {
-            tell!("{note}");
-        }
+        side_by_side::tell_notes(log);
         table.csv()
     }
 

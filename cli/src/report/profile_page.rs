@@ -2,17 +2,15 @@
 
 use super::{
     flame_graph::{Against, Graph},
-    html::remarks,
+    html::{MOST_GRAPHS, MOST_ROWS, remarks},
     view::{View, per_copy},
 };
-use crate::places::{Annotation, By, Sources, add_to, flame::Flame};
+use crate::places::{Annotation, By, Sources, add_to};
 use maud::{Markup, html};
 use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf};
 
-/// These bound the size of a page.
-const MOST_ROWS: usize = 500;
+/// The source files that a section shows.
 const MOST_FILES: usize = 20;
-const MOST_GRAPHS: usize = 8;
 /// The lines that are shown on each side of one that has counts.
 const CONTEXT: u32 = 3;
 
@@ -76,7 +74,7 @@ fn source(own: &Annotation, sources: &mut Sources) -> Markup {
 
 /// `chosen` is a view that the user has asked for, with its title.
 pub fn section(own: &Annotation, chosen: Option<(&str, View)>, sources: &mut Sources) -> Markup {
-    let flame = Flame::of(own.stacks.iter().map(|stacks| (stacks, (0..own.events.len()).collect())));
+    let flame = own.flame();
     let events =
         own.breakdown.events.iter().enumerate().take(if own.stacks.is_some() { MOST_GRAPHS } else { 0 });
     let views = chosen.into_iter().chain([("Functions", View::new(own, By::Function))]);

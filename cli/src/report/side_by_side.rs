@@ -40,6 +40,13 @@ pub fn notes(log: &Log) -> Vec<String> {
     distinct(log.results.iter().flat_map(of))
 }
 
+/// CSV has fixed columns, and none of them is for notes. So they go to standard error.
+pub(super) fn tell_notes(log: &Log) {
+    for note in notes(log) {
+        tell!("{note}");
+    }
+}
+
 /// The value, and beside it the value divided by `--per`. Both are empty if it was not asked for.
 pub(super) fn cells(style: &Style, result: Option<&Measurement>, event: EventKey) -> Vec<String> {
     let reading = result.and_then(|result| result.reading(event));

@@ -3,7 +3,6 @@
 use super::{places::short_location, table::Table};
 use crate::places::{
     Annotation, Breakdown, By, Instruction, Place, Sources,
-    flame::Flame,
     sharing::Contended,
     stacks::{Function, Inclusive, is_any},
 };
@@ -86,7 +85,7 @@ fn functions(own: &Annotation) -> Vec<Row> {
 }
 
 fn stacks(own: &Annotation) -> Vec<Row> {
-    let flame = Flame::of(own.stacks.iter().map(|stacks| (stacks, (0..own.events.len()).collect())));
+    let flame = own.flame();
     let row = |index: usize| Row {
         place: Place::named(flame.name(index)),
         counts: flame.frames[index].2.clone(),

@@ -9,6 +9,7 @@ use crate::{
     },
     report::{
         flame_graph::{Against, Graph},
+        html::{MOST_GRAPHS, MOST_ROWS},
         places::short_location,
         table::Table,
     },
@@ -18,10 +19,6 @@ use baremeter_protocol::event::EventKey;
 use maud::{Markup, html};
 use serde_json::{Value as Json, json};
 use std::{collections::BTreeMap, ffi::OsStr, path::Path};
-
-/// This bounds the size of a page.
-const MOST_ROWS: usize = 500;
-const MOST_GRAPHS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum By {

@@ -7,6 +7,10 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 /// A browser that obeys it fetches nothing, whatever the page holds.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
+/// These bound the size of a page: the rows of a table of places, and the events that get a flame graph.
+pub const MOST_ROWS: usize = 500;
+pub const MOST_GRAPHS: usize = 8;
+
 /// What a command adds to its page, behind the results.
 pub struct Page {
     is_wanted: bool,
