@@ -5,7 +5,7 @@ use super::{
     start_up::{self, RET, Threads},
     symbols,
 };
-use crate::program::Executable;
+use crate::{places::Variables, program::Executable};
 use baremeter_kernels::layout::{CODE, DATA};
 use baremeter_protocol::{
     bad,
@@ -16,6 +16,7 @@ use baremeter_protocol::{
 };
 use baremeter_setup::{Section, flatten, sections};
 use object::{Object, ObjectSymbol};
+use std::sync::{Arc, OnceLock};
 
 /// The sections that `support/kernel.ld` places.
 const PLACED: [&str; 7] = [".text", ".rodata", ".data", ".init_array", ".tdata", ".tbss", ".bss"];
@@ -34,6 +35,8 @@ pub struct Unit {
     pub has_clock: bool,
     /// Every named place in the code, in order, and whether the name is global.
     symbols: Vec<(String, u32, bool)>,
+    /// Read from its debug information when they are first needed.
+    variables: OnceLock<Arc<Variables>>,
     pub(super) snippet: Option<Snippet>,
     /// For a Linux program, whose `bytes` are its bundle.
     pub executable: Option<Executable>,
@@ -178,6 +181,7 @@ impl Unit {
             constructors,
             has_clock,
             symbols,
+            variables: OnceLock::new(),
             snippet: None,
             executable: None,
         })))
@@ -206,6 +210,7 @@ impl Unit {
             constructors: None,
             has_clock: false,
             symbols: Vec::new(),
+            variables: OnceLock::new(),
             snippet: None,
             executable: None,
         }
@@ -233,6 +238,16 @@ impl Unit {
     pub fn function(&self, name: &str) -> Result<u32, BadInput> {
         let offset = self.symbol(name).filter(|offset| offset.is_multiple_of(4));
         offset.ok_or_else(|| bad!("{name} does not start with an instruction"))
+    }
+
+    /// The ELF file that has its variables, and how far above its linked addresses that is loaded.
+    pub fn main_file(&self) -> (&[u8], u64) {
+        self.executable.as_ref().map_or((&self.elf, 0), Executable::main_file)
+    }
+
+    pub fn variables(&self) -> Arc<Variables> {
+        let (elf, bias) = self.main_file();
+        self.variables.get_or_init(|| Arc::new(Variables::of(elf, bias))).clone()
     }
 
     pub fn is_snippet(&self) -> bool {

@@ -10,7 +10,7 @@ use super::{
 use baremeter_kernels::layout::{self, CODE, HEAP, MAX_RANKS};
 use baremeter_model::attribution::{Attribution, MAX_DATA, Object};
 use baremeter_protocol::process;
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 /// The place of instructions, cycles, fetches and all else that no load or store has caused.
 pub const NO_DATA: &str = "[no data]";
@@ -42,15 +42,8 @@ impl Layout {
 }
 
 pub struct DataNames {
-    pub variables: Variables,
+    pub variables: Arc<Variables>,
     pub layout: Layout,
-}
-
-impl DataNames {
-    /// `elf` is loaded `bias` above its linked addresses.
-    pub fn new((elf, bias): (&[u8], u64), layout: Layout) -> Self {
-        Self { variables: Variables::of(elf, bias), layout }
-    }
 }
 
 /// The user's line that has asked for a block, or else the first function that does not just pass the request on.
@@ -88,7 +81,7 @@ pub struct DataProfile {
     pub causes: Breakdown,
     /// By the address of each cache line, where those were told apart.
     pub(super) lines: BTreeMap<u64, LineUse>,
-    pub(super) variables: Variables,
+    pub(super) variables: Arc<Variables>,
     /// Those of the lines that it shares with other cores.
     pub contended: Vec<Contended>,
 }

@@ -1,7 +1,7 @@
 //! The places of a whole guest under `emulate`, on all of its cores, whatever it does with the PMU.
 
 use super::{
-    Annotation, Breakdown, DebugInfo, Instruction,
+    Annotation, Breakdown, DebugInfo, Instruction, Variables,
     annotation::Share,
     data::{DataNames, Layout},
     hints, sharing,
@@ -18,7 +18,7 @@ use baremeter_protocol::{
     bad,
     event::{EventKey, EventList},
 };
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 const USUAL_EVENTS: &str =
     "INST_RETIRED,L1D_CACHE,L1D_CACHE_REFILL,L2D_CACHE_REFILL,L1I_CACHE_REFILL,L1D_TLB_REFILL";
@@ -29,6 +29,8 @@ pub struct GuestProfile<'a> {
     events: Vec<EventKey>,
     is_estimated: Vec<bool>,
     data: Option<DataDetail>,
+    /// Empty unless `data` asks for them.
+    variables: Arc<Variables>,
 }
 
 impl<'a> GuestProfile<'a> {
@@ -79,9 +81,10 @@ impl<'a> GuestProfile<'a> {
                 bad!("none of those events is counted; `baremeter events` lists those that are").into()
             );
         }
-        let file = AttributionFile::new(&hints::for_files(&[(elf, 0)], data))?;
+        let variables = Arc::new(if data.is_some() { Variables::of(elf, 0) } else { Variables::default() });
+        let file = AttributionFile::new(&hints::for_guest(elf, &variables, data))?;
         file.ask_for(Attribute::Everything(numbers), config);
-        Ok(Self { elf, file, events, is_estimated, data })
+        Ok(Self { elf, file, events, is_estimated, data, variables })
     }
 
     fn annotate(&self, title: String, cores: &[Attribution], info: &mut DebugInfo) -> Annotation {
@@ -105,7 +108,7 @@ impl<'a> GuestProfile<'a> {
             .collect();
         // A stack that starts at reset or at an exception has been called from address 0.
         let chain = |at: &Instruction| if at.address == 0 { Vec::new() } else { info.chain(*at) };
-        let names = self.data.map(|_| DataNames::new((self.elf, 0), Layout::Guest));
+        let names = self.data.map(|_| DataNames { variables: self.variables.clone(), layout: Layout::Guest });
         annotation.explain(&shares, |all| all.iter().map(chain).collect(), names);
         annotation
     }

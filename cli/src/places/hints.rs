@@ -52,8 +52,8 @@ fn common_period(one: u64, other: u64) -> u64 {
 }
 
 /// Several kernels have their variables at the same addresses, so the stretches must be fine enough for each.
-fn stretches(all: &[Variables]) -> Vec<Stretch> {
-    let periods: Vec<BTreeMap<u64, u64>> = all.iter().map(Variables::periods).collect();
+/// `periods` has the [`Variables::periods`] of each.
+fn stretches(periods: Vec<BTreeMap<u64, u64>>) -> Vec<Stretch> {
     let starts: BTreeSet<u64> = periods.iter().flat_map(BTreeMap::keys).copied().collect();
     let stretch = |start: u64| {
         let each = periods.iter().filter_map(|own| own.range(..=start).next_back());
@@ -62,32 +62,24 @@ fn stretches(all: &[Variables]) -> Vec<Stretch> {
     starts.into_iter().map(stretch).collect()
 }
 
-/// The file that has a unit's variables, and how far above its linked addresses it is loaded.
-pub(super) fn main_file(unit: &Unit) -> (&[u8], u64) {
-    unit.executable.as_ref().map_or((&unit.elf, 0), |executable| executable.main_file())
-}
-
 pub fn for_jobs(jobs: &[Job], data: Option<DataDetail>) -> Hints {
     let mut units: Vec<&Unit> = jobs.iter().filter_map(|job| job.unit.as_deref()).collect();
     units.dedup_by(|one, other| std::ptr::eq(*one, *other));
-    let libraries = units.iter().flat_map(|unit| &unit.executable).flat_map(|program| &program.files[1..]);
-    let main_files: Vec<_> = units.iter().map(|unit| main_file(unit)).collect();
-    let mut hints = for_files(&main_files, data);
-    for library in libraries {
+    let mut hints = Hints { data, ..Hints::default() };
+    for unit in &units {
+        add_code(&mut hints, unit.main_file().0);
+    }
+    for library in units.iter().flat_map(|unit| &unit.executable).flat_map(|program| &program.files[1..]) {
         add_code(&mut hints, &library.bytes);
+    }
+    if data.is_some() {
+        hints.stretches = stretches(units.iter().map(|unit| unit.variables().periods()).collect());
     }
     hints
 }
 
-/// Each file comes with how far above its linked addresses it is loaded.
-pub fn for_files(files: &[(&[u8], u64)], data: Option<DataDetail>) -> Hints {
-    let mut hints = Hints { data, ..Hints::default() };
-    for (elf, _) in files {
-        add_code(&mut hints, elf);
-    }
-    if data.is_some() {
-        let variables: Vec<_> = files.iter().map(|&(elf, bias)| Variables::of(elf, bias)).collect();
-        hints.stretches = stretches(&variables);
-    }
+pub fn for_guest(elf: &[u8], variables: &Variables, data: Option<DataDetail>) -> Hints {
+    let mut hints = Hints { data, stretches: stretches(vec![variables.periods()]), ..Hints::default() };
+    add_code(&mut hints, elf);
     hints
 }

@@ -25,6 +25,7 @@ use baremeter_model::hints::DataDetail;
 pub use source::DebugInfo;
 use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf};
 pub use text::Sources;
+pub use variables::Variables;
 
 pub fn add_to(sums: &mut [i64], counts: &[i64]) {
     for (sum, count) in sums.iter_mut().zip(counts) {

@@ -3,7 +3,7 @@
 use super::{
     Annotation, Breakdown, Instruction, Place,
     annotation::Share,
-    data::{DataNames, Layout},
+    data::DataNames,
     listing::Listing,
     samples::{outline, share_of},
 };
@@ -36,7 +36,7 @@ pub fn annotate(
     samples: &[Attribution],
     executable: &Executable,
     report: &Report,
-    has_data: bool,
+    names: Option<DataNames>,
 ) -> Result<Annotation> {
     let region = report.regions.iter().position(|name| *name == result.heading.kernel);
     let own =
@@ -97,7 +97,6 @@ pub fn annotate(
         }
         chains
     };
-    let names = has_data.then(|| DataNames::new(executable.main_file(), Layout::Program));
     annotation.explain(&shares, chains_of, names);
     Ok(annotation)
 }

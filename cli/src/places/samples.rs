@@ -4,7 +4,6 @@ use super::{
     Annotation, Breakdown, DebugInfo, Instruction, Place,
     annotation::Share,
     data::{DataNames, Layout},
-    hints,
     listing::Listing,
     sharing,
 };
@@ -22,7 +21,7 @@ use std::collections::BTreeMap;
 
 /// The place of what the harness counts around the kernel beyond what it counts around the empty one,
 /// such as the wait for the kernel's last stores.
-const HARNESS: &str = "[harness]";
+pub(super) const HARNESS: &str = "[harness]";
 
 /// An annotation that has only what the result itself says.
 pub(super) fn outline(result: &Measurement) -> Annotation {
@@ -86,6 +85,20 @@ fn owner(address: u64, result: &Measurement, unit: Option<&Unit>) -> Owner {
         None if result.heading.el == El::User && address >> 63 == 1 => Owner::Nobody,
         None => Owner::Harness,
     }
+}
+
+/// The chain of each instruction, which is empty unless the instruction is the kernel's.
+pub(super) fn own_chains(
+    instructions: &[Instruction],
+    result: &Measurement,
+    unit: Option<&Unit>,
+    chain_of: &mut dyn FnMut(Instruction) -> Vec<Place>,
+) -> Vec<Vec<Place>> {
+    let own_chain = |at: &Instruction| match owner(at.address, result, unit) {
+        Owner::Kernel(address) => chain_of(Instruction { address, ..*at }),
+        Owner::Harness | Owner::Nobody => Vec::new(),
+    };
+    instructions.iter().map(own_chain).collect()
 }
 
 /// A snippet's is net of its baseline. Any other baseline runs none of the kernel's code.
@@ -181,13 +194,30 @@ fn annotate(
     listing.locate(place_of);
     let mut annotation = Annotation { breakdown, empty_kernel, listing, ..outline(result) };
     let shares: Vec<Share> = samples.values().filter_map(|sample| share_of(result, sample)).collect();
-    let own_chain = |at: &Instruction| match owner(at.address, result, unit) {
-        Owner::Kernel(address) => chain_of(Instruction { address, ..*at }),
-        Owner::Harness | Owner::Nobody => Vec::new(),
-    };
-    let names = has_data.then(|| DataNames::new(unit.map_or((&[], 0), hints::main_file), Layout::Kernel));
-    annotation.explain(&shares, |all| all.iter().map(own_chain).collect(), names);
+    let names = has_data.then(|| DataNames {
+        variables: unit.map(Unit::variables).unwrap_or_default(),
+        layout: Layout::Kernel,
+    });
+    annotation.explain(&shares, |all| own_chains(all, result, unit, &mut chain_of), names);
     Ok(annotation)
+}
+
+/// How many cores have run the job.
+pub(super) fn cores_of(job: &Job, log: &Log) -> usize {
+    if let Cores::These(cores) = &job.plan.cores { cores.len() } else { log.cores.len() }
+}
+
+/// Does `work` with what gives each instruction of a kernel its function and those inlined there.
+pub(super) fn with_chains<T>(
+    kernel: &str,
+    unit: Option<&Unit>,
+    work: impl FnOnce(&mut dyn FnMut(Instruction) -> Vec<Place>) -> T,
+) -> Result<T> {
+    let mut without_source = |at| vec![Place { instruction: Some(at), ..Place::named(kernel) }];
+    let Some(unit) = unit.filter(|unit| !unit.is_snippet()) else { return Ok(work(&mut without_source)) };
+    DebugInfo::with(&unit.elf, |info| {
+        work(&mut |at| if at.address < CODE { without_source(at) } else { info.chain(at) })
+    })
 }
 
 /// One for each result of the Linux programs, which come first in a log. `reports` has one for each of their jobs.
@@ -204,16 +234,14 @@ fn annotate_programs(
     let mut measurements = samples.chunk_by(is_same_measurement);
     let mut annotations = Vec::new();
     for (job, report) in jobs.iter().zip(reports) {
-        let executable = job
-            .unit
-            .as_ref()
-            .and_then(|unit| unit.executable.as_ref())
-            .context("a report is of no program")?;
-        let cores = if let Cores::These(cores) = &job.plan.cores { cores.len() } else { log.cores.len() };
-        for _ in 0..cores {
+        let unit = job.unit.as_ref().context("a report is of no program")?;
+        let executable = unit.executable.as_ref().context("a report is of no program")?;
+        for _ in 0..cores_of(job, log) {
             let own = measurements.next().unwrap_or_default();
             for result in log.results.iter().skip(annotations.len()).take(report.regions.len().max(1)) {
-                annotations.push(super::program::annotate(result, own, executable, report, has_data)?);
+                let names =
+                    has_data.then(|| DataNames { variables: unit.variables(), layout: Layout::Program });
+                annotations.push(super::program::annotate(result, own, executable, report, names)?);
             }
         }
     }
@@ -246,16 +274,7 @@ pub fn annotate_all(
             Program::Uploaded { name, entry, .. } if name == kernel => Some(CODE + u64::from(*entry)),
             _ => None,
         });
-        let without_source =
-            |instruction| vec![Place { instruction: Some(instruction), ..Place::named(kernel) }];
-        match unit.filter(|unit| !unit.is_snippet()) {
-            None => annotate(result, &own, (unit, entry), has_data, without_source),
-            Some(with_source) => DebugInfo::with(&with_source.elf, |info| {
-                annotate(result, &own, (unit, entry), has_data, |at| {
-                    if at.address < CODE { without_source(at) } else { info.chain(at) }
-                })
-            })?,
-        }
+        with_chains(kernel, unit, |chain_of| annotate(result, &own, (unit, entry), has_data, chain_of))?
     };
     for result in &log.results[annotations.len()..] {
         annotations.push(one(result)?);

@@ -1,8 +1,10 @@
 //! The fields of a type, by DWARF.
 
-use super::source::Reader;
-use addr2line::gimli::{self, AttributeValue, DebuggingInformationEntry, Dwarf, Unit, UnitOffset};
-use std::{collections::HashMap, rc::Rc};
+use super::source::{Reader, dwarf_sections};
+use addr2line::gimli::{
+    self, AttributeValue, DebuggingInformationEntry, Dwarf, LittleEndian, Unit, UnitOffset,
+};
+use std::{collections::HashMap, sync::Arc};
 
 /// A type that is nested more deeply than this is not taken apart.
 const MAX_NESTING: usize = 32;
@@ -12,13 +14,13 @@ pub struct Field {
     pub offset: u64,
     /// `None` for a base class, and for the inside of a wrapper.
     pub name: Option<String>,
-    pub shape: Rc<Shape>,
+    pub shape: Arc<Shape>,
 }
 
 pub enum Parts {
     None,
     Fields(Vec<Field>),
-    Elements(Rc<Shape>),
+    Elements(Arc<Shape>),
 }
 
 pub struct Shape {
@@ -27,8 +29,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn plain(size: u64) -> Rc<Self> {
-        Rc::new(Self { size, parts: Parts::None })
+    pub fn plain(size: u64) -> Arc<Self> {
+        Arc::new(Self { size, parts: Parts::None })
     }
 
     /// The way to the byte at `offset`, such as `.slots[3].key`. Without indices it is `.slots[].key`.
@@ -80,17 +82,48 @@ pub type Reference = (usize, UnitOffset);
 pub struct Types<'a> {
     pub dwarf: &'a Dwarf<Reader<'a>>,
     pub units: &'a [Unit<Reader<'a>>],
-    pub known: HashMap<Reference, Option<Rc<Shape>>>,
+    known: HashMap<Reference, Option<Arc<Shape>>>,
 }
 
 fn number(entry: &Entry, name: gimli::DwAt) -> Option<u64> {
     entry.attr_value(name)?.udata_value()
 }
 
+impl Types<'_> {
+    /// Calls `each` with every entry of this kind, and with the index of its unit. What is damaged is left out.
+    pub fn visit(
+        file: &object::File,
+        tag: gimli::DwTag,
+        mut each: impl for<'a> FnMut(&mut Types<'a>, usize, &Entry<'a>),
+    ) {
+        let Ok(sections) = dwarf_sections(file) else { return };
+        let dwarf = sections.borrow(|bytes| Reader::new(bytes, LittleEndian));
+        let mut headers = dwarf.units();
+        let units: Vec<_> = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok()).collect();
+        let mut types = Types { dwarf: &dwarf, units: &units, known: HashMap::new() };
+        for (index, unit) in units.iter().enumerate() {
+            let mut entries = unit.entries();
+            while let Ok(Some(entry)) = entries.next_dfs() {
+                if entry.tag() == tag {
+                    each(&mut types, index, entry);
+                }
+            }
+        }
+    }
+}
+
 impl<'a> Types<'a> {
+    pub fn entry(&self, (unit, offset): Reference) -> Option<Entry<'a>> {
+        self.units[unit].entry(offset).ok()
+    }
+
+    pub fn text(&self, unit: usize, entry: &Entry<'a>, attribute: gimli::DwAt) -> Option<String> {
+        let text = self.dwarf.attr_string(&self.units[unit], entry.attr_value(attribute)?).ok()?;
+        Some(text.to_string_lossy().into())
+    }
+
     pub fn name(&self, unit: usize, entry: &Entry<'a>) -> Option<String> {
-        let name = self.dwarf.attr_string(&self.units[unit], entry.attr_value(gimli::DW_AT_name)?).ok()?;
-        Some(name.to_string_lossy().into())
+        self.text(unit, entry, gimli::DW_AT_name)
     }
 
     /// The entry that an attribute refers to. After link-time optimisation it may be in another unit.
@@ -114,7 +147,7 @@ impl<'a> Types<'a> {
     }
 
     /// That of an entry's type.
-    pub fn shape_of(&mut self, unit: usize, entry: &Entry<'a>, nesting: usize) -> Option<Rc<Shape>> {
+    pub fn shape_of(&mut self, unit: usize, entry: &Entry<'a>, nesting: usize) -> Option<Arc<Shape>> {
         let reference = self.follow(unit, entry, gimli::DW_AT_type).filter(|_| nesting < MAX_NESTING)?;
         if let Some(known) = self.known.get(&reference) {
             return known.clone();
@@ -126,9 +159,9 @@ impl<'a> Types<'a> {
         shape
     }
 
-    fn read(&mut self, reference: Reference, nesting: usize) -> Option<Rc<Shape>> {
-        let (unit, offset) = reference;
-        let entry = self.units[unit].entry(offset).ok()?;
+    fn read(&mut self, reference: Reference, nesting: usize) -> Option<Arc<Shape>> {
+        let unit = reference.0;
+        let entry = self.entry(reference)?;
         let size = number(&entry, gimli::DW_AT_byte_size);
         match entry.tag() {
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => {
@@ -153,7 +186,7 @@ impl<'a> Types<'a> {
                     }
                 }
                 fields.sort_by_key(|field| field.offset);
-                Some(Rc::new(Shape { size: size?, parts: Parts::Fields(fields) }))
+                Some(Arc::new(Shape { size: size?, parts: Parts::Fields(fields) }))
             }
             gimli::DW_TAG_array_type => {
                 let mut shape = self.shape_of(unit, &entry, nesting).filter(|element| element.size > 0)?;
@@ -161,7 +194,7 @@ impl<'a> Types<'a> {
                     let by_bound = || number(dimension, gimli::DW_AT_upper_bound)?.checked_add(1);
                     let count =
                         number(dimension, gimli::DW_AT_count).or_else(by_bound).filter(|&count| count > 0)?;
-                    shape = Rc::new(Shape {
+                    shape = Arc::new(Shape {
                         size: shape.size.checked_mul(count)?,
                         parts: Parts::Elements(shape),
                     });

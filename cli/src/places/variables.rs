@@ -1,22 +1,16 @@
 //! The variable and the field at an address, by an ELF file's debug information or else by its symbols.
 
-use super::{
-    shapes::{Entry, Shape, Types},
-    source::{Reader, dwarf_sections},
-};
+use super::shapes::{Entry, Shape, Types};
 use crate::compile::symbols::demangle;
-use addr2line::gimli::{self, LittleEndian, Operation};
+use addr2line::gimli::{self, Operation};
 use object::{Object, ObjectSymbol, SymbolKind};
-use std::{
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A variable, or a piece of one that the optimiser has split.
 struct Variable {
     size: u64,
     name: String,
-    shape: Rc<Shape>,
+    shape: Arc<Shape>,
     /// Where the piece is in its variable.
     offset: u64,
 }
@@ -56,7 +50,9 @@ impl Variables {
     pub fn of(elf: &[u8], bias: u64) -> Self {
         let mut all = Self::default();
         let Ok(file) = object::File::parse(elf) else { return all };
-        all.add_typed(&file, bias);
+        Types::visit(&file, gimli::DW_TAG_variable, |types, unit, entry| {
+            all.add(types, unit, entry, bias);
+        });
         for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.size() > 0) {
             let start = symbol.address().wrapping_add(bias);
             let name = demangle(symbol.name().unwrap_or_default());
@@ -69,30 +65,13 @@ impl Variables {
         all
     }
 
-    fn add_typed(&mut self, file: &object::File, bias: u64) -> Option<()> {
-        let sections = dwarf_sections(file).ok()?;
-        let dwarf = sections.borrow(|bytes| Reader::new(bytes, LittleEndian));
-        let mut headers = dwarf.units();
-        let units: Vec<_> = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok()).collect();
-        let mut types = Types { dwarf: &dwarf, units: &units, known: HashMap::new() };
-        for (index, unit) in units.iter().enumerate() {
-            let mut entries = unit.entries();
-            while let Ok(Some(entry)) = entries.next_dfs() {
-                if entry.tag() == gimli::DW_TAG_variable {
-                    self.add(&mut types, index, entry, bias);
-                }
-            }
-        }
-        Some(())
-    }
-
     fn add<'a>(&mut self, types: &mut Types<'a>, unit: usize, entry: &Entry<'a>, bias: u64) -> Option<()> {
         let pieces = pieces(types, unit, entry).filter(|pieces| !pieces.is_empty())?;
         // A definition may leave its name and its type to a declaration.
         let declared = [gimli::DW_AT_specification, gimli::DW_AT_abstract_origin]
             .into_iter()
             .find_map(|name| types.follow(unit, entry, name))
-            .and_then(|(unit, offset)| Some((unit, types.units[unit].entry(offset).ok()?)));
+            .and_then(|reference| Some((reference.0, types.entry(reference)?)));
         let both = || [(unit, entry)].into_iter().chain(declared.iter().map(|(unit, entry)| (*unit, entry)));
         let name = both().find_map(|(unit, entry)| types.name(unit, entry))?;
         let shape = both().find_map(|(unit, entry)| types.shape_of(unit, entry, 0))?;
