@@ -3,6 +3,7 @@
 pub mod cleaning;
 pub mod failure;
 pub mod linearity;
+pub mod long_counts;
 pub mod outcome;
 pub mod regions;
 pub mod repeatability;

@@ -35,7 +35,8 @@ fn needing_counters(set: &[Event], events: &[Event]) -> Vec<Event> {
     set.iter().copied().filter(|event| *event != CPU_CYCLES && events.contains(event)).collect()
 }
 
-fn pack(events: &[Event], together: &[Vec<Event>], counters: u8) -> Vec<Pass> {
+/// The same, with a set that is too large for one pass spread over several.
+pub(super) fn pack(events: &[Event], together: &[Vec<Event>], counters: u8) -> Vec<Pass> {
     let room = usize::from(counters);
     let mut passes: Vec<Vec<Event>> = Vec::new();
     if room > 0 {

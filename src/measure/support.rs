@@ -146,6 +146,15 @@ impl Support {
         (0..self.pmu.counters).filter_map(Counter::event).filter(is_usable).collect()
     }
 
+    pub fn is_stock_qemu(&self) -> bool {
+        self.source() == Source::Qemu && !self.is_under_kvm
+    }
+
+    /// Whether it is stock QEMU with 32-bit counters, where the cycle counter shows how often INST_RETIRED wraps.
+    pub fn has_cycles_for_instructions(&self) -> bool {
+        self.is_stock_qemu() && !self.pmu.version.has_long_counters() && self.has_value(event::CPU_CYCLES)
+    }
+
     /// Whether measuring the event could give a value.
     pub fn has_value(&self, event: Event) -> bool {
         self.status(event).is_ok()

@@ -30,7 +30,7 @@ mod system;
 mod types;
 
 use crate::{
-    event::Event,
+    event::{CHAIN, Event, SW_INCR},
     fields::{ID_AA64DFR0_EL1, PMCR_EL0, PMUSERENR_EL0},
 };
 use core::fmt;
@@ -181,6 +181,29 @@ impl<R: Registers> Pmu<R> {
     pub fn count(&mut self, counter: Counter) -> Option<u64> {
         let count = self.raw_count(counter);
         (self.registers.read(Register::OverflowClear) & counter.bit() == 0).then_some(count)
+    }
+
+    /// The count of an even counter, together with the overflows that the next one has counted as CHAIN.
+    /// `None` if that one has wrapped too. Neither may be moving.
+    pub fn chained_count(&mut self, low: Counter, high: Counter) -> Option<u64> {
+        let registers = self.count(high)? << 32 | self.registers.read(Register::Count(low));
+        Some(self.count_in(low, registers))
+    }
+
+    /// Whether `high` counts the overflows of `low`, as CHAIN does on silicon. It stops and reprograms the PMU.
+    pub fn can_chain(&mut self, low: Counter, high: Counter) -> bool {
+        self.clear();
+        for (counter, event) in [(low, SW_INCR), (high, CHAIN)] {
+            self.select(counter, event, Levels::OS);
+            self.enable(counter);
+        }
+        self.set_count(low, u32::MAX.into());
+        self.start();
+        self.increment(low);
+        self.stop();
+        let has_carried = self.count(high) == Some(1);
+        self.clear();
+        has_carried
     }
 
     /// A 32-bit register never starts at 0, but at 1. KVM asks its host for an interrupt after 2³² events
