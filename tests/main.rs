@@ -33,6 +33,7 @@ mod library;
 mod lifecycle;
 mod listing;
 mod logs;
+mod long_counts;
 mod model;
 mod outputs;
 mod overflow;

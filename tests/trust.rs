@@ -1,6 +1,6 @@
 //! The ways in which a counter harness is known to mislead, each of which must be refused or named.
 
-use crate::harness::*;
+use crate::{harness::*, long_counts::LONG};
 
 #[test]
 fn a_run_that_counted_nothing_exits_3() {
@@ -48,21 +48,10 @@ fn a_raw_number_that_our_list_lacks_is_not_said_to_be_missing_from_the_core() {
 }
 
 #[test]
-fn a_wrapped_counter_is_overflowed_and_a_wide_one_is_right() {
-    let folder = Folder::new();
-    folder.write("long.S", ".global long\nlong:\n.rept 14\nnop\n.endr\nsubs x1, x1, #1\nb.ne long\nret");
-    let line = "run long.S -p x1=0x10000001 -e instructions,mem_access --cpu";
-    let narrow = folder.measure(&format!("{line} cortex-a72"));
-    let reading = &narrow["results"][0]["events"]["INST_RETIRED"];
-    assert_eq!((reading["status"].as_str(), reading.get("value")), (Some("overflowed"), None));
-    assert_eq!(counts(&folder.measure(&format!("{line} neoverse-n2")), "INST_RETIRED"), [16 * 0x1000_0001]);
-}
-
-#[test]
 fn another_cores_instructions_on_stock_qemu_are_never_passed_off_as_counted() {
     let folder = Folder::new();
     // Longer than the 100 ms of virtual time after which QEMU gives the next core a turn.
-    folder.write("long.S", ".global long\nlong:\n.rept 98\nnop\n.endr\nsubs x1, x1, #1\nb.ne long\nret");
+    folder.write("long.S", LONG);
     let line = "run long.S -p x1=3000000 -e instructions --no-model --smp";
     folder.run(&format!("{line} 1")).ok().prints("INST_RETIRED is 300000000\n");
     // QEMU 7.2 lets the core run on, and 10.0 does not.

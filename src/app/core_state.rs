@@ -92,7 +92,7 @@ impl Core {
         self.caches.retain(|cache| cache.size > cache.line || model::is_present());
         let address = Address { affinity: cpu::affinity(), interrupt: gic::reaches_this_core() };
         self.can_be_interrupted = address.interrupt.is_some();
-        let probe = self.probe(resources)?;
+        let probe = self.probe(number, resources)?;
         let record = wire::Core {
             number,
             cpu: board
@@ -121,7 +121,7 @@ impl Core {
         })
     }
 
-    fn probe(&mut self, resources: &mut Resources) -> Result<Probe, Failure> {
+    fn probe(&mut self, number: usize, resources: &mut Resources) -> Result<Probe, Failure> {
         let mut plan = Plan::new(Program::BuiltIn(&pages::KERNEL));
         plan.set_parameter("pages", Given::Number(PROBE_PAGES)).expect("the kernel takes so many");
         let is_under_kvm = resources.is_under_kvm;
@@ -137,7 +137,8 @@ impl Core {
             let counters = if is_under_kvm { pmu.info().counters.min(1) } else { pmu.info().counters };
             let passes = schedule(&[event::INST_RETIRED, event::L1D_CACHE_REFILL], &[], counters);
             let passes = passes.expect("no events have to share a pass");
-            let counts = Sampler::new(runner, pmu, 0, None).measure(&passes, repeat)?.summaries;
+            let task = Task { core: number, plan: plan.clone(), passes, together: Vec::new(), repeat };
+            let counts = Sampler::new(runner, pmu, 0, None).measure(&task)?.summaries;
             let value =
                 |event| counts.iter().find(|count| count.0 == event).and_then(|count| Some(count.1?.value));
             Ok(Probe {
@@ -167,7 +168,7 @@ impl Core {
     /// `member` is its place among the cores that are doing this at the same time, if there are any.
     pub fn measure(
         &mut self,
-        Task { plan, passes, repeat }: &Task,
+        task: &Task,
         shared: &SharedResources,
         support: &Support,
         member: Option<GroupMember>,
@@ -179,12 +180,12 @@ impl Core {
         self.bank.lend(|pmu| {
             let mut runner = None;
             let prepare = || {
-                KernelRunner::new(plan, shared, caches, keys, member)
+                KernelRunner::new(&task.plan, shared, caches, keys, member)
                     .and_then(|new| runner.insert(new).prepare())
             };
             let samples = in_turn(member, prepare).and_then(|()| {
                 let runner = runner.as_mut().expect("it has been prepared");
-                Sampler::new(runner, pmu, readable, Some(support)).measure(passes, *repeat)
+                Sampler::new(runner, pmu, readable, Some(support)).measure(task)
             });
             if let Some(member) = member {
                 member.finish(samples.is_err(), &shared.memory);

@@ -41,27 +41,24 @@ impl Log {
     }
 
     /// `together` are the cores that ran at once.
-    pub fn write_result(&mut self, task: &Task, core: usize, together: &[usize], outcome: Outcome) {
-        self.write_under(
-            Heading { together: together.into(), ..Self::heading(task, core, &outcome) },
-            outcome,
-        );
+    pub fn write_result(&mut self, task: &Task, together: &[usize], outcome: Outcome) {
+        self.write_under(Heading { together: together.into(), ..Self::heading(task, &outcome) }, outcome);
     }
 
-    pub fn write_part_of_program(&mut self, task: &Task, core: usize, part: Part, support: &Support) {
+    pub fn write_part_of_program(&mut self, task: &Task, part: Part, support: &Support) {
         let outcome = task.outcome(part.samples, support);
         self.write_under(
-            Heading { kernel: part.name, calls: part.calls, ..Self::heading(task, core, &outcome) },
+            Heading { kernel: part.name, calls: part.calls, ..Self::heading(task, &outcome) },
             outcome,
         );
     }
 
-    fn heading(task: &Task, core: usize, outcome: &Outcome) -> Heading {
+    fn heading(task: &Task, outcome: &Outcome) -> Heading {
         let plan = &task.plan;
         Heading {
             kernel: plan.kernel.program.name().into(),
             parameters: plan.kernel.parameters.clone(),
-            core,
+            core: task.core,
             el: plan.el,
             cache: Some(plan.cache),
             memory: plan.memory,

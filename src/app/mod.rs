@@ -6,6 +6,7 @@ macro_rules! say {
 }
 
 mod core_state;
+mod counters;
 mod files;
 mod log;
 mod program_run;

@@ -2,35 +2,39 @@
 //!
 //! The counters count only EL0, so they stand still while the firmware works.
 
+use super::counters::Counters;
 use crate::hw::{kernel_space::ProgramRam, keys::CancelWatch, model, program};
 use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_firmware::{
     linux::{AddressSpace, End, Process, Registers, breakpoints::FunctionWatch},
     measure::{
+        long_counts::without_chains,
         regions::{Counts, Interruption, MAX_REGION_NAME, RegionCounter},
         schedule::Pass,
     },
 };
-use baremeter_pmu::driver::{Pmu, SystemRegisters};
 use baremeter_protocol::{fault::Fault, hypercall::Hypercall, process::svc};
 use core::ops::ControlFlow;
 
-/// The counters of one pass.
-pub struct Counters<'a> {
-    pub pmu: &'a mut Pmu<SystemRegisters>,
+/// The counters while they are set to one pass.
+pub struct PassCounters<'a, 'b> {
+    pub counters: &'a mut Counters<'b>,
     pub pass: &'a Pass,
 }
 
-impl Counters<'_> {
+impl PassCounters<'_, '_> {
     fn restart(&mut self) {
-        self.pmu.rewind();
+        self.counters.pmu.rewind();
         model::take_caveats();
-        self.pmu.start();
+        self.counters.pmu.start();
+    }
+
+    fn stop(&mut self) {
+        self.counters.pmu.stop();
     }
 
     fn read(&mut self) -> Counts {
-        let values = self.pass.iter().map(|&(counter, _)| self.pmu.count(counter)).collect();
-        Counts { values, caveats: model::take_caveats() }
+        Counts { values: self.counters.read(self.pass), caveats: model::take_caveats() }
     }
 
     /// What an interruption of this kind adds to each counter. It is measured on a few instructions of ours
@@ -53,7 +57,7 @@ impl Counters<'_> {
             space.patch(address, instruction);
         }
         let tables = space.ram().tables();
-        let mut least = vec![u64::MAX; self.pass.len()];
+        let mut least = vec![u64::MAX; without_chains(self.pass).len()];
         let mut tries = 0;
         let mut try_again = |registers: &mut Registers, _| {
             // The first exception only starts the counters.
@@ -69,7 +73,7 @@ impl Counters<'_> {
             if tries > TRIES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         program::run(tables, Registers { pc, ..Registers::default() }, keys, &mut try_again);
-        self.pmu.stop();
+        self.stop();
         Some(least)
     }
 }
@@ -80,17 +84,17 @@ pub enum Ending {
     Fault(Fault),
 }
 
-pub struct ProgramRun<'a, 'b, 'c> {
+pub struct ProgramRun<'a, 'b, 'c, 'd> {
     pub process: &'a mut Process<'b, ProgramRam<'c>>,
     /// While one function is counted, marks are the harmless calls that they are on Linux.
     pub function: Option<FunctionWatch<'b>>,
-    pub counters: Counters<'a>,
+    pub counters: PassCounters<'a, 'd>,
     pub regions: RegionCounter,
     /// The model is to say where the events of each region came from.
     pub is_labelled: bool,
 }
 
-impl ProgramRun<'_, '_, '_> {
+impl ProgramRun<'_, '_, '_, '_> {
     /// Returns how it ended, and the registers that it had then.
     pub fn run(&mut self, registers: Registers, keys: &mut CancelWatch) -> (Ending, Registers) {
         if let Some(function) = &mut self.function {
@@ -103,7 +107,7 @@ impl ProgramRun<'_, '_, '_> {
         let mut handler = |registers: &mut Registers, fault| match self.answer(registers, fault) {
             Ok(()) => ControlFlow::Continue(()),
             Err(ending) => {
-                self.counters.pmu.stop();
+                self.counters.stop();
                 last = Some((ending, *registers));
                 ControlFlow::Break(())
             }

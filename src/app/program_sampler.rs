@@ -1,9 +1,9 @@
 //! Takes the samples of a Linux program. Each is a whole run of it, from fresh memory and cold caches.
 
 use super::{
-    program_run::{Counters, Ending, ProgramRun},
+    counters::{Counters, Passes},
+    program_run::{Ending, PassCounters, ProgramRun},
     reply,
-    sampler::select_events,
 };
 use crate::hw::{
     callee::Callee,
@@ -23,6 +23,7 @@ use baremeter_firmware::{
     },
     measure::{
         failure::Failure,
+        long_counts::without_chains,
         outcome::{OtherCores, Samples},
         regions::{Interruption, Region, RegionCounter, result_names},
         schedule::Pass,
@@ -60,7 +61,7 @@ pub struct ProgramSampler<'a> {
     support: &'a Support,
     caches: &'a [Cache],
     space: &'a mut KernelSpace,
-    pmu: &'a mut Pmu<SystemRegisters>,
+    counters: Counters<'a>,
     keys: CancelWatch,
     features: Features,
     /// What the last run has left for the host.
@@ -92,7 +93,7 @@ impl<'a> ProgramSampler<'a> {
             support,
             caches,
             space,
-            pmu,
+            counters: Counters::new(pmu, Some(support)),
             keys,
             features,
             report: Report::default(),
@@ -105,11 +106,14 @@ impl<'a> ProgramSampler<'a> {
     }
 
     pub fn measure(&mut self) -> Result<Vec<Part>, Failure> {
-        self.pmu.clear();
-        self.pmu.allow_user_reads(false);
-        for (number, pass) in (1..).zip(&self.task.passes) {
-            select_events(self.pmu, pass, El::User);
-            self.take_pass(pass, number)?;
+        self.counters.pmu.clear();
+        self.counters.pmu.allow_user_reads(false);
+        let mut waiting = Passes::of(self.task);
+        while waiting.left() > 0 {
+            self.take_pass(&mut waiting)?;
+        }
+        for part in &mut self.parts {
+            part.samples.notes.extend(waiting.note.map(String::from));
         }
         if self.parts.is_empty() {
             // There was nothing to count, and the result says why.
@@ -118,13 +122,19 @@ impl<'a> ProgramSampler<'a> {
         Ok(core::mem::take(&mut self.parts))
     }
 
-    fn take_pass(&mut self, pass: &Pass, number: u8) -> Result<(), Failure> {
+    /// Takes the next pass, or puts it back in a wider form if one of its counters wraps.
+    fn take_pass(&mut self, waiting: &mut Passes) -> Result<(), Failure> {
+        let whole = waiting.take();
+        let number = waiting.number;
+        let pass = without_chains(&whole);
         let repeat = usize::from(self.task.repeat);
         let mut costs: [Option<Vec<u64>>; 3] = Default::default();
         let mut table: Vec<Vec<Column>> = Vec::new();
-        for index in 0..repeat {
+        let mut index = 0;
+        while index < usize::from(self.task.repeat) {
+            self.counters.select(&whole, El::User);
             let regions =
-                self.sample(pass, (index == 0).then_some(Label { pass: number, is_baseline: false }))?;
+                self.sample(&whole, (index == 0).then_some(Label { pass: number, is_baseline: false }))?;
             if regions.len() * pass.len() * repeat > MAX_SAMPLES {
                 let count = regions.len();
                 return Err(Failure::Other(format!(
@@ -133,7 +143,7 @@ impl<'a> ProgramSampler<'a> {
             }
             table.resize_with(regions.len(), || vec![Some([vec![0; repeat], vec![0; repeat]]); pass.len()]);
             for (region, columns) in regions.iter().zip(&mut table) {
-                let added = self.added_to(region, pass, &mut costs)?;
+                let added = self.added_to(region, &whole, &mut costs)?;
                 for ((column, value), added) in columns.iter_mut().zip(&region.counts.values).zip(added) {
                     match (column.as_mut(), value) {
                         (Some([samples, baselines]), &Some(value)) => {
@@ -144,6 +154,13 @@ impl<'a> ProgramSampler<'a> {
                     }
                 }
             }
+            index += 1;
+            if table.iter().flatten().any(Option::is_none)
+                && let pairs @ [_, ..] = &self.counters.pairs_for(&whole)[..]
+            {
+                waiting.retake(whole, pairs);
+                return Ok(());
+            }
         }
         for (part, columns) in self.parts.iter_mut().zip(table) {
             for (&(_, event), column) in pass.iter().zip(columns) {
@@ -151,7 +168,7 @@ impl<'a> ProgramSampler<'a> {
                     part.samples.moved.push(event);
                 }
                 let net = |[mut samples, mut baselines]: [Vec<u64>; 2]| {
-                    Summary::net(&mut samples, &mut baselines, 1, number)
+                    Summary::net(&mut samples[..index], &mut baselines[..index], 1, number)
                 };
                 part.samples.summaries.push((event, column.map(net)));
             }
@@ -167,7 +184,7 @@ impl<'a> ProgramSampler<'a> {
         pass: &Pass,
         costs: &mut [Option<Vec<u64>>; 3],
     ) -> Result<Vec<u64>, Failure> {
-        let mut added = vec![0u64; pass.len()];
+        let mut added = vec![0u64; without_chains(pass).len()];
         for ((interruption, count), cost) in
             Interruption::ALL.into_iter().zip(region.interruptions).zip(costs)
         {
@@ -180,7 +197,8 @@ impl<'a> ProgramSampler<'a> {
             }
             if cost.is_none() {
                 let mut space = AddressSpace::new(self.space.lend_ram(), u64::MAX);
-                *cost = Counters { pmu: self.pmu, pass }.cost_of(interruption, &mut space, &mut self.keys);
+                let mut counters = PassCounters { counters: &mut self.counters, pass };
+                *cost = counters.cost_of(interruption, &mut space, &mut self.keys);
                 space.wipe();
             }
             let cost = cost.as_ref().ok_or_else(|| self.too_little_ram())?;
@@ -248,8 +266,8 @@ impl<'a> ProgramSampler<'a> {
         let mut run = ProgramRun {
             process: &mut process,
             function: function.map(|entries| FunctionWatch::new(&manifest, entries)),
-            counters: Counters { pmu: self.pmu, pass },
-            regions: RegionCounter::new(pass.len()),
+            counters: PassCounters { counters: &mut self.counters, pass },
+            regions: RegionCounter::new(without_chains(pass).len()),
             is_labelled,
         };
         let (ending, registers) = run.run(registers, &mut self.keys);

@@ -1,28 +1,31 @@
 //! Takes the samples: each pass's events, on the kernel and on its baseline, so many times.
 
 use super::{
+    counters::{Counters, Passes},
     reply,
     runner::{Counting, KernelRunner, Subject},
 };
 use crate::hw::model;
-use alloc::{format, vec, vec::Vec};
+use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_firmware::measure::{
     failure::Failure,
     linearity::{CAPACITY_EVENTS, Growth, depends_on_capacity},
+    long_counts::without_chains,
     outcome::{OtherCores, Samples},
     repeatability::{Noise, Repeatability},
     retake::{Disturbances, Next, Tries},
     schedule::Pass,
     support::Support,
+    task::Task,
 };
 use baremeter_pmu::{
-    driver::{Configuration, Counter, Levels, Pmu, SystemRegisters},
+    driver::{Configuration, Counter, Pmu, SystemRegisters},
     event::INST_RETIRED,
 };
 use baremeter_protocol::{
     caveat::Caveats,
     hypercall::{Hypercall, Label},
-    plan::{CacheState, El},
+    plan::CacheState,
     reading::{Source, Summary},
 };
 
@@ -32,20 +35,6 @@ const OTHER_PAGES_NOTE: &str = "the kernel wrote other pages each time, so its s
 struct Programmed<'a> {
     pass: &'a Pass,
     configuration: Configuration,
-}
-
-/// Has the counters of the pass count its events at this level, and disables the others.
-pub fn select_events(pmu: &mut Pmu<SystemRegisters>, pass: &Pass, el: El) {
-    let levels = if el == El::User { Levels::USER } else { Levels::OS };
-    for counter in pmu.info().all_counters() {
-        match pass.iter().find(|slot| slot.0 == counter) {
-            Some(&(_, event)) => {
-                pmu.select(counter, event, levels);
-                pmu.enable(counter);
-            }
-            None => pmu.disable(counter),
-        }
-    }
 }
 
 /// Does `work`, which takes a sample, so that the model can say where its events came from.
@@ -62,7 +51,7 @@ fn labelled<T>(label: Option<Label>, work: impl FnOnce() -> T) -> T {
 /// Cores that run together each have one, and all of them must make the same calls in the same order.
 pub struct Sampler<'a, 'b, 'c> {
     runner: &'a mut KernelRunner<'b, 'c>,
-    pmu: &'a mut Pmu<SystemRegisters>,
+    counters: Counters<'a>,
     /// The counters that a kernel at EL0 may read.
     readable: u64,
     /// Only for an uploaded kernel, on a core whose INST_RETIRED is exact.
@@ -102,16 +91,18 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let caveats = if may_read_clock { Caveats::CLOCK } else { Caveats::empty() };
         let copies = runner.plan.kernel.program.copies();
         let samples = Samples { other_cores, caveats, copies, ..Samples::default() };
-        Self { runner, pmu, readable, repeatability, samples, support, baseline: Subject::Baseline }
+        let counters = Counters::new(pmu, support);
+        Self { runner, counters, readable, repeatability, samples, support, baseline: Subject::Baseline }
     }
 
-    pub fn measure(mut self, passes: &[Pass], repeat: u16) -> Result<Samples, Failure> {
+    pub fn measure(mut self, task: &Task) -> Result<Samples, Failure> {
+        let &Task { ref passes, repeat, .. } = task;
         let Some(first) = passes.first() else { return Ok(self.samples) };
         let instructions_alone: Pass =
-            self.event_counters().first().map(|&counter| (counter, INST_RETIRED)).into_iter().collect();
+            self.counters.usable.first().map(|&counter| (counter, INST_RETIRED)).into_iter().collect();
         let has_warmup = self.runner.plan.cache == CacheState::Warm && self.runner.plan.warmup > 0;
         self.samples.is_warm = has_warmup;
-        self.pmu.clear();
+        self.counters.pmu.clear();
         if self.runner.is_uploaded() {
             self.rehearse(first)?;
         }
@@ -128,11 +119,13 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         if has_warmup && self.runner.plan.bare.is_some() && self.runner.agree(needs_room)? {
             self.check_linearity(repeat)?;
         }
-        for (number, pass) in (1..).zip(passes) {
-            self.take_pass(pass, number, repeat)?;
+        let mut waiting = Passes::of(task);
+        while self.runner.agree(waiting.left() > 0)? {
+            self.take_pass(&mut waiting, repeat)?;
         }
+        self.samples.notes.extend(waiting.note.map(String::from));
         // Passes with no counter to spare have not said what they retired.
-        let wanted = if passes.len() > 1 || repeat > 1 { 2 } else { usize::from(has_warmup) };
+        let wanted = if waiting.number > 1 || repeat > 1 { 2 } else { usize::from(has_warmup) };
         while self.runner.agree(self.repeatability.as_ref().is_some_and(|seen| seen.samples() < wanted))? {
             let programmed = self.program(&instructions_alone);
             self.sample(&programmed, Subject::Kernel, None)?;
@@ -148,7 +141,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         const MOST_ROUNDS: u16 = 5;
         let Some(support) = self.support else { return Ok(()) };
         let events: Vec<_> = CAPACITY_EVENTS.into_iter().filter(|&event| support.has_value(event)).collect();
-        let pass: Pass = self.event_counters().into_iter().zip(events).collect();
+        let pass: Pass = self.counters.usable.iter().copied().zip(events).collect();
         if !self.runner.agree(!pass.is_empty())? {
             return Ok(());
         }
@@ -176,46 +169,70 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         Ok(())
     }
 
-    fn take_pass(&mut self, pass: &Pass, number: u8, repeat: u16) -> Result<(), Failure> {
+    /// The pass, and INST_RETIRED on a counter that it leaves spare, if that is wanted to compare samples.
+    fn with_instructions(&self, pass: &Pass) -> Pass {
         let mut counted = pass.clone();
         if self.repeatability.is_some() && pass.iter().all(|slot| slot.1 != INST_RETIRED) {
-            let spare =
-                self.event_counters().into_iter().find(|&counter| pass.iter().all(|slot| slot.0 != counter));
-            counted.extend(spare.map(|counter| (counter, INST_RETIRED)));
+            let spare = self
+                .counters
+                .usable
+                .iter()
+                .copied()
+                .find(|&counter| pass.iter().all(|slot| slot.0 != counter));
+            if let Some(counter) = spare {
+                counted.insert(without_chains(pass).len(), (counter, INST_RETIRED));
+            }
         }
+        counted
+    }
+
+    /// Takes the next pass, or puts it back in a wider form if one of its counters wraps.
+    fn take_pass(&mut self, waiting: &mut Passes, repeat: u16) -> Result<(), Failure> {
+        let whole = waiting.take();
+        let number = waiting.number;
+        let pass = without_chains(&whole);
+        let counted = self.with_instructions(&whole);
         let programmed = self.program(&counted);
         // Filled from the start, so that every sample finds the heap as the first one did.
         let columns = || -> Vec<_> { pass.iter().map(|_| Some(vec![0; repeat.into()])).collect() };
         let mut baselines = columns();
         let mut kernels = columns();
-        for index in 0..usize::from(repeat) {
+        let mut taken = 0;
+        while taken < repeat {
             // In turns, so that drift on hardware touches both alike.
             for (subject, columns) in [(self.baseline, &mut baselines), (Subject::Kernel, &mut kernels)] {
-                let label = (index == 0 && self.support.is_some())
+                let label = (taken == 0 && self.support.is_some())
                     .then_some(Label { pass: number, is_baseline: subject != Subject::Kernel });
                 for (column, count) in columns.iter_mut().zip(self.sample(&programmed, subject, label)?) {
                     match (column.as_mut(), count) {
-                        (Some(samples), Some(count)) => samples[index] = count,
+                        (Some(samples), Some(count)) => samples[usize::from(taken)] = count,
                         _ => *column = None,
                     }
                 }
             }
+            taken += 1;
+            let mut pairs = Vec::new();
+            if kernels.iter().chain(&baselines).any(Option::is_none) {
+                pairs = self.counters.pairs_for(&whole);
+                self.program(&counted);
+            }
+            if self.runner.agree(!pairs.is_empty())? {
+                waiting.retake(whole, &pairs);
+                return Ok(());
+            }
         }
         let copies = self.samples.copies;
         for ((&(_, event), baseline), kernel) in pass.iter().zip(baselines).zip(kernels) {
+            let taken = usize::from(taken);
             if kernel.iter().chain(&baseline).flatten().any(|&count| count > 0) {
                 self.samples.moved.push(event);
             }
             let net = |(mut kernel, mut baseline): (Vec<u64>, Vec<u64>)| {
-                Summary::net(&mut kernel, &mut baseline, copies, number)
+                Summary::net(&mut kernel[..taken], &mut baseline[..taken], copies, number)
             };
             self.samples.summaries.push((event, kernel.zip(baseline).map(net)));
         }
         Ok(())
-    }
-
-    fn event_counters(&self) -> Vec<Counter> {
-        self.support.map(Support::event_counters).unwrap_or_default()
     }
 
     fn heartbeat(&self) {
@@ -225,12 +242,12 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     }
 
     fn program<'p>(&mut self, pass: &'p Pass) -> Programmed<'p> {
-        select_events(self.pmu, pass, self.runner.plan.el);
-        Programmed { pass, configuration: self.pmu.configuration() }
+        self.counters.select(pass, self.runner.plan.el);
+        Programmed { pass, configuration: self.counters.pmu.configuration() }
     }
 
     fn counting(&self) -> Counting {
-        Counting { control: self.pmu.running_control(), readable: self.readable }
+        Counting { control: self.counters.pmu.running_control(), readable: self.readable }
     }
 
     /// The rehearsal also shows whether the kernel writes the counters. They start far up,
@@ -238,15 +255,18 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     fn rehearse(&mut self, pass: &Pass) -> Result<(), Failure> {
         self.program(pass);
         let counting = self.counting();
-        let info = *self.pmu.info();
+        let info = *self.counters.pmu.info();
         let start = |counter| 1 << (info.width(counter) - 2) | 1 << (info.width(counter) - 3);
         for counter in info.all_counters() {
-            self.pmu.set_count(counter, start(counter));
+            self.counters.pmu.set_count(counter, start(counter));
         }
         let reached_its_end = self.runner.rehearse(counting)?;
         self.heartbeat();
         let mut was_written = |counter| {
-            self.pmu.count(counter).is_some_and(|count| count.wrapping_sub(start(counter)) >> 48 != 0)
+            self.counters
+                .pmu
+                .count(counter)
+                .is_some_and(|count| count.wrapping_sub(start(counter)) >> 48 != 0)
         };
         if reached_its_end && info.all_counters().any(&mut was_written) {
             return Err(Failure::Other(
@@ -254,6 +274,17 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             ));
         }
         Ok(())
+    }
+
+    /// What is left in a counter that has wrapped still shows whether two calls did the same work. A count that
+    /// is known in full is cut down likewise, since it may be compared with such a one.
+    fn comparable(&mut self, counter: Counter, count: Option<u64>) -> u64 {
+        const WRAP: u64 = 1 << 32;
+        match count {
+            Some(count) if count < WRAP || self.counters.pmu.info().version.has_long_counters() => count,
+            Some(count) => WRAP + count % WRAP,
+            None => WRAP + self.counters.pmu.raw_count(counter),
+        }
     }
 
     /// The counts of one call that nothing disturbed, if there can be one.
@@ -266,13 +297,13 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let instructions = pass.iter().position(|slot| slot.1 == INST_RETIRED);
         let mut tries = Tries::default();
         let called = loop {
-            self.pmu.rewind();
+            self.counters.pmu.rewind();
             let counting = self.counting();
             let called = labelled(label, || self.runner.call(subject, counting))?;
             self.heartbeat();
             // PMCR_EL0's other bits are read-only, or RES1 on some cores.
             let kept_running = called.returned.control & counting.control == counting.control;
-            if !kept_running || self.pmu.configuration() != *configuration {
+            if !kept_running || self.counters.pmu.configuration() != *configuration {
                 let registers = if kept_running { "PMEVTYPER or PMCNTENSET" } else { "PMCR_EL0" };
                 return Err(Failure::Other(format!(
                     "{registers} changed during a sample, so its counts mean nothing"
@@ -294,15 +325,13 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
                 }
             }
         };
-        let counts: Vec<_> = pass.iter().map(|&(counter, _)| self.pmu.count(counter)).collect();
+        let counts = self.counters.read(pass);
         self.samples.caveats |= called.caveats;
         self.samples.has_failed_to_allocate |= called.has_failed_to_allocate;
         if subject == Subject::Kernel {
             self.samples.returned = called.returned.value;
         }
-        // What is left in a counter that has wrapped still shows whether two calls did the same work.
-        let retired = instructions
-            .map(|index| counts[index].unwrap_or_else(|| (1 << 32) + self.pmu.raw_count(pass[index].0)));
+        let retired = instructions.map(|index| self.comparable(pass[index].0, counts[index]));
         match (&mut self.repeatability, retired, subject) {
             (Some(seen), Some(retired), Subject::Kernel) => seen.add_sample(retired),
             (Some(seen), Some(retired), Subject::FirstCall) => seen.add_first_call(retired),

@@ -250,7 +250,7 @@ impl Shell {
 
 /// What one of these cores has to do for the plan.
 fn task(system: &System, plan: &Plan, cores: &[usize], rank: usize) -> Result<Task, BadInput> {
-    Task::new(plan, rank, cores.len(), &system.identity(cores[rank])?.support, system.source())
+    Task::new(plan, rank, cores, &system.identity(cores[rank])?.support, system.source())
 }
 
 /// Measures and logs a plan whose tasks have been checked.
@@ -259,8 +259,8 @@ fn carry_out(log: &mut Log, system: &mut System, plan: &Plan, cores: &[usize]) -
     if plan.is_together {
         let mut tasks: Vec<Task> = (0..cores.len()).map(|rank| checked(system, rank)).collect();
         let outcomes = together::measure(system, cores, &mut tasks)?;
-        for ((task, &core), outcome) in tasks.iter().zip(cores).zip(outcomes) {
-            log.write_result(task, core, cores, outcome);
+        for (task, outcome) in tasks.iter().zip(outcomes) {
+            log.write_result(task, cores, outcome);
         }
         return Ok(());
     }
@@ -273,14 +273,14 @@ fn carry_out(log: &mut Log, system: &mut System, plan: &Plan, cores: &[usize]) -
             let parts =
                 system.dispatcher.on(core, |state| state.measure_program(&task, space, support, report));
             for part in parts.map_err(|failure| failure.record(None))? {
-                log.write_part_of_program(&task, core, part, support);
+                log.write_part_of_program(&task, part, support);
             }
             continue;
         }
         let shared = system.resources.share([&task.plan]);
         let samples = system.dispatcher.on(core, |state| state.measure(&task, &shared, support, None));
         let samples = samples.map_err(|failure| failure.record(None))?;
-        log.write_result(&task, core, &[], task.outcome(samples, support));
+        log.write_result(&task, &[], task.outcome(samples, support));
     }
     Ok(())
 }

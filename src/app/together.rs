@@ -12,10 +12,11 @@ use baremeter_protocol::failure::Failure;
 
 /// The outcome for each of these cores, in order.
 pub fn measure(system: &mut System, cores: &[usize], tasks: &mut [Task]) -> Result<Vec<Outcome>, Failure> {
-    // A core that has counted all of its events goes on running with the others.
-    let most_passes = tasks.iter().map(|task| task.passes.len()).max().unwrap_or(0);
-    for task in tasks.iter_mut() {
-        task.passes.resize(most_passes, Vec::new());
+    // A core that has no event to count still runs with the others.
+    if tasks.iter().any(|task| !task.passes.is_empty()) {
+        for task in tasks.iter_mut().filter(|task| task.passes.is_empty()) {
+            task.passes.push(Vec::new());
+        }
     }
     let identity =
         |rank: usize| -> &Identity { system.cores[cores[rank]].as_ref().expect("it has been selected") };

@@ -91,6 +91,8 @@ const VARIED_NOTE: &str =
 const RETIRED_WORK_NOTE: &str =
     "the model does not speculate, so its _SPEC, _PRED and OP events count retired instructions";
 const WARM_UNDER_KVM_NOTE: &str = "under KVM the host runs between the warm-up and the counted call, and may have cooled the caches and the TLBs";
+const WRAPPED: &str =
+    "the counter wrapped, and no two counters can be chained here; give the kernel less to do";
 const BELOW_BASELINE: &str = "the kernel counted fewer than the baseline that it is net of";
 
 impl Samples {
@@ -130,7 +132,7 @@ impl Samples {
             (_, Some(summary)) => Reading::Estimated(summary),
             (Status::Unsupported, _) => Reading::Unsupported(reason),
             (Status::Prohibited, _) => Reading::Prohibited(reason),
-            _ => Reading::Overflowed("the counter wrapped; give the kernel less to do".into()),
+            _ => Reading::Overflowed(WRAPPED.into()),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{
     support::Support,
 };
 use alloc::vec::Vec;
-use baremeter_pmu::driver::Counter;
+use baremeter_pmu::{driver::Counter, event::Event};
 use baremeter_protocol::{
     event::{EventKey, TopDown},
     input::BadInput,
@@ -22,26 +22,34 @@ const SAMPLE_BYTES: usize = 128 << 10;
 const ALONE_NOTE: &str = "it ran on one core by itself, so no line was shared; use --core 0,1 --together";
 
 pub struct Task {
+    /// The number of the core that takes it.
+    pub core: usize,
     pub plan: Plan,
     pub passes: Vec<Pass>,
+    /// The sets of events that share a pass.
+    pub together: Vec<Vec<Event>>,
     pub repeat: u16,
 }
 
 impl Task {
-    /// For one of so many `ranks` that a plan runs on, on a machine whose counts come from `source`.
+    /// For one of the `cores` that a plan runs on, on a machine whose counts come from `source`.
     pub fn new(
         plan: &Plan,
         rank: usize,
-        ranks: usize,
+        cores: &[usize],
         support: &Support,
         source: Source,
     ) -> Result<Self, BadInput> {
+        let ranks = cores.len();
         let repeat = plan.repeat.unwrap_or(if source == Source::Hardware { HARDWARE_REPEAT } else { 1 });
         let at_once = if plan.is_together { ranks } else { 1 };
         check_together(plan.members().count(), at_once, repeat)?;
         let plan = plan.for_rank(rank, ranks)?;
-        let passes = passes(&plan, support, repeat, at_once)?;
-        Ok(Self { plan, passes, repeat })
+        let counters = counters_within(SAMPLE_BYTES / at_once, repeat, support.event_counters().len() as u8);
+        let together = sets(&plan, support, counters);
+        let passes = schedule(&countable(&plan.events, support), &together, counters)?;
+        let passes = passes.into_iter().map(|pass| on_usable_counters(pass, support)).collect();
+        Ok(Self { core: cores[rank], plan, passes, together, repeat })
     }
 
     /// What the samples mean that a core has taken for it.
@@ -56,28 +64,24 @@ impl Task {
     }
 }
 
-/// The passes for the events that this core can count, if so many `cores` take their samples at once.
-fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Result<Vec<Pass>, BadInput> {
-    let numbers = |keys: &[EventKey]| {
-        let mut events = Vec::new();
-        for event in keys
-            .iter()
-            .flat_map(|key| key.expand(support.midr))
-            .filter_map(|key| key.on(support.midr))
-            .filter(|&event| support.has_value(event))
-        {
-            // It may have been asked for both by name and by number.
-            if !events.contains(&event) {
-                events.push(event);
-            }
+/// The numbers of those events that this core can count.
+fn countable(keys: &[EventKey], support: &Support) -> Vec<Event> {
+    let mut events = Vec::new();
+    let numbers = keys.iter().flat_map(|key| key.expand(support.midr)).filter_map(|key| key.on(support.midr));
+    for event in numbers.filter(|&event| support.has_value(event)) {
+        // It may have been asked for both by name and by number.
+        if !events.contains(&event) {
+            events.push(event);
         }
-        events
-    };
-    let events = numbers(&plan.events);
-    let counters = counters_within(SAMPLE_BYTES / cores, repeat, support.event_counters().len() as u8);
-    let mut together: Vec<_> = plan.sets.iter().map(|set| numbers(set)).collect();
+    }
+    events
+}
+
+/// The sets of events that share a pass, where a pass has so many event counters.
+fn sets(plan: &Plan, support: &Support, counters: u8) -> Vec<Vec<Event>> {
+    let mut together: Vec<_> = plan.sets.iter().map(|set| countable(set, support)).collect();
     // Top-down's shares add up only if its events come from one call, so they share a pass where they can.
-    let top_down = numbers(&[EventKey::Name(TopDown::GROUP)]);
+    let top_down = countable(&[EventKey::Name(TopDown::GROUP)], support);
     let is_asked = plan.events.contains(&EventKey::Name(TopDown::GROUP));
     if is_asked
         && top_down.len() <= usize::from(counters) + 1
@@ -85,8 +89,7 @@ fn passes(plan: &Plan, support: &Support, repeat: u16, cores: usize) -> Result<V
     {
         together.insert(0, top_down);
     }
-    let passes = schedule(&events, &together, counters)?;
-    Ok(passes.into_iter().map(|pass| on_usable_counters(pass, support)).collect())
+    together
 }
 
 /// The scheduler numbers its counters from 0. This moves each event to the usable counter of that number.
