@@ -114,7 +114,10 @@ fn read_run(words: &[&str]) -> Result<Command, BadInput> {
 }
 
 fn read_exec(words: &[&str]) -> Result<Command, BadInput> {
-    match words.iter().find(|word| word.starts_with("events=") || word.starts_with("repeat=")) {
+    match words
+        .iter()
+        .find(|word| ["events=", "repeat=", "period="].iter().any(|name| word.starts_with(name)))
+    {
         Some(word) => Err(bad!("exec runs once under the counters as they are; {word} is for run")),
         None => Ok(Command::Exec(Box::new(words.join(" ").parse()?))),
     }

@@ -29,6 +29,7 @@ pub mod plan;
 pub mod process;
 pub mod program;
 pub mod reading;
+pub mod sampling;
 pub mod transfer;
 pub mod wire;
 mod words;

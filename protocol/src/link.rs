@@ -7,10 +7,11 @@
 
 use super::wire::CRC32;
 use alloc::{format, string::String, vec::Vec};
+use core::{fmt, time::Duration};
 
 /// What `version` reports. It goes up whenever the host needs something new of the firmware, and the
 /// host refuses a board with any other.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 pub const SEAL: u8 = 0x02;
 pub const RECEIPT: u8 = 0x17;
@@ -21,6 +22,34 @@ pub const HEARTBEAT: u8 = 0x06;
 pub const SEAL_LENGTH: usize = 8;
 /// The bytes after [`RECEIPT`].
 pub const RECEIPT_LENGTH: usize = 9;
+
+/// Starts each line of [`Progress`].
+pub const PROGRESS: &str = "progress: ";
+
+/// A line of the reply to a plan that asks for progress. It is no part of the log.
+pub struct Progress {
+    pub pass: usize,
+    pub passes: usize,
+    /// The one that comes next, and how many the pass has. `None` while the overflow interrupt is on.
+    pub sample: Option<(u16, u16)>,
+    /// `None` until a sample has been timed.
+    pub left: Option<Duration>,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{PROGRESS}pass {} of {}", self.pass, self.passes)?;
+        match self.sample {
+            Some((sample, samples)) => write!(f, ", sample {sample} of {samples}")?,
+            None => f.write_str(", finding the places")?,
+        }
+        match self.left.map(|left| left.as_millis().div_ceil(1000)) {
+            Some(seconds @ 120..) => write!(f, ", {} min left", seconds.div_ceil(60)),
+            Some(seconds) => write!(f, ", {seconds} s left"),
+            None => Ok(()),
+        }
+    }
+}
 
 /// How a sealed command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

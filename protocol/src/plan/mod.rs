@@ -9,6 +9,7 @@ use crate::{
     input::BadInput,
     placement::{Cores, Given},
     program::{Invocation, Program},
+    sampling::Period,
 };
 use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_kernels::{
@@ -37,6 +38,10 @@ pub struct Plan {
     pub sets: Vec<Vec<EventKey>>,
     /// `None` leaves it to the firmware, which knows whether it is on hardware.
     pub repeat: Option<u16>,
+    /// After the counts, the events are also sampled, for where they came from.
+    pub period: Option<Period>,
+    /// The firmware says how far it has got.
+    pub shows_progress: bool,
     pub cache: CacheState,
     /// Uncounted calls before a warm sample.
     pub warmup: u16,
@@ -67,6 +72,8 @@ impl Plan {
             partners: Vec::new(),
             sets: Vec::new(),
             repeat: None,
+            period: None,
+            shows_progress: false,
             cache: if is_warm { CacheState::Warm } else { CacheState::Cold },
             warmup: 1,
             memory: MemoryType::Cacheable,

@@ -59,6 +59,8 @@ impl Plan {
                 "warmup" => self.warmup = warmup(value)?,
                 "memory" => self.memory = value.parse()?,
                 "repeat" => self.repeat = Some(repeat(value)?),
+                "period" => self.period = Some(value.parse()?),
+                "progress" => self.shows_progress = number::<u8>(value)? != 0,
                 "constructors" if is_uploaded => self.constructors = Some(number(value)?),
                 "bare" if is_uploaded => self.bare = Some(number(value)?),
                 "clock" if is_uploaded => self.has_clock = number::<u8>(value)? != 0,
@@ -114,6 +116,12 @@ impl fmt::Display for Plan {
         write!(f, "{kernel} core={cores} el={el} cache={cache} memory={memory}")?;
         if let Some(samples) = self.repeat {
             write!(f, " repeat={samples}")?;
+        }
+        if let Some(period) = self.period {
+            write!(f, " period={period}")?;
+        }
+        if self.shows_progress {
+            f.write_str(" progress=1")?;
         }
         if self.is_together {
             write!(f, " {TOGETHER}")?;
