@@ -62,7 +62,7 @@ impl Log {
             el: plan.el,
             cache: Some(plan.cache),
             memory: plan.memory,
-            repeat: task.repeat,
+            repeat: outcome.repeat.unwrap_or(task.repeat),
             copies: outcome.copies,
             setup: plan.setup.as_ref().map(|setup| setup.name.clone()),
             warmup: Some(plan.warmup).filter(|&calls| calls != 1 && plan.cache == CacheState::Warm),

@@ -9,6 +9,7 @@ mod core_state;
 mod counters;
 mod files;
 mod log;
+mod pace;
 mod program_run;
 mod program_sampler;
 mod reply;

@@ -2,12 +2,13 @@
 
 use super::{
     counters::{Counters, Passes},
+    pace::Pace,
     program_run::{Ending, PassCounters, ProgramRun},
     reply,
 };
 use crate::hw::{
     callee::Callee,
-    cpu,
+    cpu::{self, Clock},
     kernel_space::{KernelSpace, Loan},
     keys::CancelWatch,
     model, program,
@@ -63,6 +64,7 @@ pub struct ProgramSampler<'a> {
     space: &'a mut KernelSpace,
     counters: Counters<'a>,
     keys: CancelWatch,
+    pace: Pace,
     features: Features,
     /// What the last run has left for the host.
     pub report: Report,
@@ -95,6 +97,7 @@ impl<'a> ProgramSampler<'a> {
             space,
             counters: Counters::new(pmu, Some(support)),
             keys,
+            pace: Pace::new(task, true),
             features,
             report: Report::default(),
             parts: Vec::new(),
@@ -113,7 +116,10 @@ impl<'a> ProgramSampler<'a> {
             self.take_pass(&mut waiting)?;
         }
         for part in &mut self.parts {
-            part.samples.notes.extend(waiting.note.map(String::from));
+            part.samples.repeat = Some(self.pace.repeat);
+            part.samples
+                .notes
+                .extend(waiting.note.map(String::from).into_iter().chain(self.pace.note.clone()));
         }
         if self.parts.is_empty() {
             // There was nothing to count, and the result says why.
@@ -127,11 +133,13 @@ impl<'a> ProgramSampler<'a> {
         let whole = waiting.take();
         let number = waiting.number;
         let pass = without_chains(&whole);
-        let repeat = usize::from(self.task.repeat);
+        let repeat = usize::from(self.pace.repeat);
         let mut costs: [Option<Vec<u64>>; 3] = Default::default();
         let mut table: Vec<Vec<Column>> = Vec::new();
         let mut index = 0;
-        while index < usize::from(self.task.repeat) {
+        while index < usize::from(self.pace.repeat) {
+            self.pace.before_sample(waiting, index as u16);
+            let start = Clock::time();
             self.counters.select(&whole, El::User);
             let regions =
                 self.sample(&whole, (index == 0).then_some(Label { pass: number, is_baseline: false }))?;
@@ -155,6 +163,8 @@ impl<'a> ProgramSampler<'a> {
                 }
             }
             index += 1;
+            self.pace.sample_since(start);
+            self.pace.settle(Ok::<_, Failure>)?;
             if table.iter().flatten().any(Option::is_none)
                 && let pairs @ [_, ..] = &self.counters.pairs_for(&whole)[..]
             {

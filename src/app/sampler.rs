@@ -2,10 +2,11 @@
 
 use super::{
     counters::{Counters, Passes},
+    pace::Pace,
     reply,
     runner::{Counting, KernelRunner, Subject},
 };
-use crate::hw::model;
+use crate::hw::{cpu::Clock, model};
 use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_firmware::measure::{
     failure::Failure,
@@ -103,8 +104,11 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let has_warmup = self.runner.plan.cache == CacheState::Warm && self.runner.plan.warmup > 0;
         self.samples.is_warm = has_warmup;
         self.counters.pmu.clear();
+        let mut pace = Pace::new(task, self.runner.is_first());
         if self.runner.is_uploaded() {
+            let start = Clock::time();
             self.rehearse(first)?;
+            pace.sample_since(start);
         }
         // Each core of a group takes the samples that any of them needs.
         let checks_work = self.runner.agree(self.repeatability.is_some())?;
@@ -121,11 +125,12 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         }
         let mut waiting = Passes::of(task);
         while self.runner.agree(waiting.left() > 0)? {
-            self.take_pass(&mut waiting, repeat)?;
+            self.take_pass(&mut waiting, &mut pace)?;
         }
-        self.samples.notes.extend(waiting.note.map(String::from));
+        self.samples.notes.extend(waiting.note.map(String::from).into_iter().chain(pace.note.take()));
+        self.samples.repeat = Some(pace.repeat);
         // Passes with no counter to spare have not said what they retired.
-        let wanted = if waiting.number > 1 || repeat > 1 { 2 } else { usize::from(has_warmup) };
+        let wanted = if waiting.number > 1 || pace.repeat > 1 { 2 } else { usize::from(has_warmup) };
         while self.runner.agree(self.repeatability.as_ref().is_some_and(|seen| seen.samples() < wanted))? {
             let programmed = self.program(&instructions_alone);
             self.sample(&programmed, Subject::Kernel, None)?;
@@ -187,18 +192,20 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
     }
 
     /// Takes the next pass, or puts it back in a wider form if one of its counters wraps.
-    fn take_pass(&mut self, waiting: &mut Passes, repeat: u16) -> Result<(), Failure> {
+    fn take_pass(&mut self, waiting: &mut Passes, pace: &mut Pace) -> Result<(), Failure> {
         let whole = waiting.take();
         let number = waiting.number;
         let pass = without_chains(&whole);
         let counted = self.with_instructions(&whole);
         let programmed = self.program(&counted);
         // Filled from the start, so that every sample finds the heap as the first one did.
-        let columns = || -> Vec<_> { pass.iter().map(|_| Some(vec![0; repeat.into()])).collect() };
+        let columns = || -> Vec<_> { pass.iter().map(|_| Some(vec![0; pace.repeat.into()])).collect() };
         let mut baselines = columns();
         let mut kernels = columns();
         let mut taken = 0;
-        while taken < repeat {
+        while taken < pace.repeat {
+            pace.before_sample(waiting, taken);
+            let start = Clock::time();
             // In turns, so that drift on hardware touches both alike.
             for (subject, columns) in [(self.baseline, &mut baselines), (Subject::Kernel, &mut kernels)] {
                 let label = (taken == 0 && self.support.is_some())
@@ -211,6 +218,8 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
                 }
             }
             taken += 1;
+            pace.sample_since(start);
+            pace.settle(|yes| self.runner.agree(yes))?;
             let mut pairs = Vec::new();
             if kernels.iter().chain(&baselines).any(Option::is_none) {
                 pairs = self.counters.pairs_for(&whole);

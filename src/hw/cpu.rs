@@ -13,6 +13,7 @@ use core::{
         AtomicBool,
         Ordering::{Relaxed, SeqCst},
     },
+    time::Duration,
 };
 
 /// The bits of SCTLR_EL1 that are RES1 in Armv8.0, and whose later meanings we want set too.
@@ -191,6 +192,13 @@ impl Clock {
     fn now() -> u64 {
         barrier::isb(barrier::SY); // Or the counter may be read early.
         CNTVCT_EL0.get()
+    }
+
+    /// The time by the system counter. It stands still if that does.
+    pub fn time() -> Duration {
+        let ticks = Self::now();
+        let hertz = Self::frequency();
+        Duration::new(ticks / hertz, (ticks % hertz * 1_000_000_000 / hertz) as u32)
     }
 
     /// How far `counter` advances in a microsecond, if the system counter runs.

@@ -5,6 +5,7 @@ pub mod failure;
 pub mod linearity;
 pub mod long_counts;
 pub mod outcome;
+pub mod pace;
 pub mod regions;
 pub mod repeatability;
 pub mod retake;

@@ -49,6 +49,8 @@ pub struct Samples {
     pub is_warm: bool,
     pub has_failed_to_allocate: bool,
     pub returned: u64,
+    /// The samples of each pass; `None` if the kernel did not run.
+    pub repeat: Option<u16>,
     /// What else the reader should know.
     pub notes: Vec<String>,
 }
@@ -80,6 +82,7 @@ pub struct Outcome {
     /// `None` if there was nothing to count, so that the kernel did not run.
     pub returned: Option<u64>,
     pub copies: u32,
+    pub repeat: Option<u16>,
 }
 
 const OTHER_CORES_NOTE: &str =
@@ -186,7 +189,7 @@ impl Outcome {
             notes.push(WARM_UNDER_KVM_NOTE.into());
         }
         let returned = (!samples.summaries.is_empty()).then_some(samples.returned);
-        Self { readings, notes, returned, copies: samples.copies }
+        Self { readings, notes, returned, copies: samples.copies, repeat: samples.repeat }
     }
 }
 

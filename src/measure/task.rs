@@ -2,6 +2,7 @@
 
 use super::{
     outcome::{Outcome, Samples},
+    pace::HARDWARE_REPEAT,
     schedule::{Pass, counters_within, schedule},
     support::Support,
 };
@@ -15,8 +16,6 @@ use baremeter_protocol::{
     reading::Source,
 };
 
-/// Samples on hardware unless the user says; an emulator gives the same every time.
-const HARDWARE_REPEAT: u16 = 11;
 /// The share of the heap that one pass's samples may take.
 const SAMPLE_BYTES: usize = 128 << 10;
 const ALONE_NOTE: &str = "it ran on one core by itself, so no line was shared; use --core 0,1 --together";
@@ -28,6 +27,7 @@ pub struct Task {
     pub passes: Vec<Pass>,
     /// The sets of events that share a pass.
     pub together: Vec<Vec<Event>>,
+    /// Unless the plan has given this number, a long kernel gets fewer.
     pub repeat: u16,
 }
 

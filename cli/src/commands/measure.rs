@@ -48,7 +48,7 @@ pub struct MeasureOptions {
     /// A kernel parameter; sizes take K, M and G. Your own kernels take x0 to x7, which may be dst, src+3, rank or ranks, and d0 to d7 (double) or s0 to s7 (float)
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     pub parameters: Vec<String>,
-    /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware]
+    /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware, or fewer for a long kernel]
     #[arg(long, value_name = "N", value_parser = plan::repeat)]
     repeat: Option<u16>,
     /// [default: cold, but warm for --asm and sweep]
