@@ -4,11 +4,11 @@ use crate::{
     compile::{Job, Unit},
     log::Log,
     program::Received,
-    report::progress,
+    report::measuring_progress,
     targets::{Cause, Error, Session},
 };
 use anyhow::Result;
-use baremeter_protocol::{command::Command, failure::Failure, process::Report};
+use baremeter_protocol::{command::Command, failure::Failure, plan::Plan, process::Report};
 use std::sync::Arc;
 
 /// `report` is that of the unit's last run, if it is a Linux program.
@@ -35,8 +35,10 @@ pub fn run_jobs(
     let mut uploaded: Option<&Arc<Unit>> = None;
     let mut recipe = "";
     let mut last_report = None;
+    session.progress = measuring_progress(jobs.len());
+    let shows_progress = !session.progress.is_hidden() && session.runs_in_real_time();
     let mut recorded = session.record(|session| {
-        for job in progress("Measuring", jobs.len()).wrap_iter(jobs.iter()) {
+        for job in jobs {
             let new_unit =
                 job.unit.as_ref().filter(|unit| !uploaded.is_some_and(|last| Arc::ptr_eq(last, unit)));
             if let Some(unit) = new_unit {
@@ -48,7 +50,10 @@ pub fn run_jobs(
                 recipe = own_recipe;
                 session.send_command(Command::Built(recipe.into()))?;
             }
-            let ran = session.send_command(Command::Run(Box::new(job.plan.clone())));
+            let ran =
+                session.send_command(Command::Run(Box::new(Plan { shows_progress, ..job.plan.clone() })));
+            session.progress.set_message("");
+            session.progress.inc(1);
             let is_at_prompt =
                 matches!(ran, Ok(_) | Err(Error::KernelStopped { cause: Cause::TimedOut(_), .. }));
             last_report = None;
@@ -66,6 +71,7 @@ pub fn run_jobs(
         }
         Ok(())
     });
+    session.progress.finish_and_clear();
     let failure = match recorded.as_mut().map_err(|error| error.downcast_mut()) {
         Ok(log) => log.failure.as_mut(),
         Err(Some(Error::KernelStopped { failure, .. })) => Some(failure),

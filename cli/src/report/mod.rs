@@ -12,6 +12,7 @@ pub mod places;
 pub mod plot;
 pub mod profile;
 mod profile_page;
+mod progress;
 mod side_by_side;
 pub mod table;
 mod text;
@@ -25,9 +26,8 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 pub use data::{json, json_text};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub use progress::{hide_progress_of_this_thread, measuring_progress, progress};
 pub use side_by_side::notes;
-use std::cell::Cell;
 pub use text::{describe_core, head};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -102,25 +102,6 @@ impl Style {
 pub fn ratio(value: f64) -> String {
     let places = if value == 0.0 { 0.0 } else { (3.0 - value.abs().log10().floor()).clamp(0.0, 12.0) };
     format!("{value:.*}", places as usize)
-}
-
-thread_local! {
-    static HIDES_PROGRESS: Cell<bool> = const { Cell::new(false) };
-}
-
-/// For one of several threads, whose bars would overwrite each other.
-pub fn hide_progress_of_this_thread() {
-    HIDES_PROGRESS.set(true);
-}
-
-/// A bar that shows on a terminal, and goes when the work is done.
-pub fn progress(what: &'static str, steps: usize) -> ProgressBar {
-    if HIDES_PROGRESS.get() {
-        return ProgressBar::hidden();
-    }
-    let style =
-        ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {eta}").expect("the template is valid");
-    ProgressBar::new(steps as u64).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
 }
 
 /// `source: …`, with what that means.

@@ -3,7 +3,7 @@
 use baremeter_protocol::{
     command::{ERROR, PROMPT},
     editor::MAX_LINE,
-    link::{Ending, HEARTBEAT, RECEIPT, RECEIPT_LENGTH, Reply},
+    link::{Ending, HEARTBEAT, PROGRESS, RECEIPT, RECEIPT_LENGTH, Reply},
     wire::{BANNER, FATAL},
 };
 use memchr::memmem;
@@ -40,6 +40,13 @@ pub fn has_receipt_and_prompt(received: &[u8]) -> bool {
 pub fn may_be_whole(received: &[u8]) -> bool {
     let tail = &received[received.len().saturating_sub(2 * (PROMPT.len() + RECEIPT_LENGTH))..];
     is_at_prompt(received) || tail.contains(&RECEIPT) || last_words(received).is_some()
+}
+
+/// What the last whole line says, if it is one of progress.
+pub fn progress(received: &[u8]) -> Option<String> {
+    let lines = &received[..memchr::memrchr(b'\n', received)?];
+    let last = text(&lines[memchr::memrchr(b'\n', lines).map_or(0, |end| end + 1)..]);
+    last.strip_prefix(PROGRESS).map(|words| words.replace(char::is_control, ""))
 }
 
 fn after_echo(received: &[u8]) -> &[u8] {
@@ -95,6 +102,13 @@ mod tests {
             assert!(has_receipt_and_prompt(&received));
             assert_eq!(sealed(&received, "seal"), Answer::Done(format!("{words}x\n")));
         }
+    }
+
+    #[test]
+    fn only_a_whole_line_is_progress() {
+        let received = b"\r\n\x06progress: pass 1 of 2\r\n\x06progress: pa";
+        assert_eq!(progress(received).as_deref(), Some("pass 1 of 2"));
+        assert_eq!(progress(&received[..20]), None);
     }
 
     proptest! {

@@ -17,6 +17,7 @@ use baremeter_protocol::{
     input::BadInput,
     link::{self, HEARTBEAT},
 };
+use indicatif::ProgressBar;
 use std::{
     path::Path,
     time::{Duration, Instant},
@@ -72,6 +73,8 @@ pub struct Session {
     pub(super) qemu: Option<(TargetOptions, MachineSpec)>,
     /// What the firmware is sure to remember.
     last_run: LastRun,
+    /// Its message says how far the firmware has got.
+    pub progress: ProgressBar,
 }
 
 impl Session {
@@ -96,7 +99,7 @@ impl Session {
     }
 
     fn new(link: Link, timeout: Duration) -> Self {
-        Self { link, timeout, qemu: None, last_run: LastRun::default() }
+        Self { link, timeout, qemu: None, last_run: LastRun::default(), progress: ProgressBar::hidden() }
     }
 
     /// Waits for a firmware that is starting to reach its prompt.
@@ -194,7 +197,12 @@ impl Session {
                 return Ok(Err(Cause::TimedOut(patience)));
             }
             match self.link.poll() {
-                Ok(true) => last_byte = Instant::now(),
+                Ok(true) => {
+                    last_byte = Instant::now();
+                    if let Some(words) = answer::progress(&self.link.received) {
+                        self.progress.set_message(words);
+                    }
+                }
                 Ok(false) => {}
                 Err(error) => {
                     return Err(last_words(&self.link.received).map_or(error.into(), Error::Stopped));
@@ -348,6 +356,11 @@ impl Session {
     pub fn log(&mut self) -> Result<Log> {
         self.link.transcript.keep()?;
         self.link.transcript.reader.finish().map_err(|damage| anyhow!("the UART log, {damage}"))
+    }
+
+    /// Whether its time is that of a real machine: a board, or the host of a KVM guest.
+    pub fn runs_in_real_time(&self) -> bool {
+        self.qemu.as_ref().is_none_or(|(target, _)| target.kvm)
     }
 
     /// Whether the open log already holds a failure, after which there is no point in going on.
