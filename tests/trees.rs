@@ -5,7 +5,7 @@ use baremeter_firmware::platform::{
     board::{
         self, Board, Conduit, Options, Start, Uart,
         UartKind::{self, *},
-        interrupt::ConsoleInterrupt,
+        interrupt::Interrupts,
     },
     ram::free_chunks,
 };
@@ -302,7 +302,8 @@ fn nine_real_trees_give_their_console_cores_and_reservations_with_data() {
 
         // From the vendors' sources: 32 more than the number of the shared interrupt.
         let tree = Fdt::new(&bytes).unwrap();
-        let interrupt = ConsoleInterrupt::find(tree, console).map(|found| (found.distributor, found.number));
+        let interrupts = Interrupts::find(tree, console, &board.cpus);
+        let interrupt = interrupts.as_ref().and_then(|found| Some((found.distributor, found.console?)));
         let expected = match name {
             "bcm2837-rpi-3-b" => None,
             "bcm2711-rpi-4-b" => Some((0xff84_1000, 93)),
@@ -315,6 +316,18 @@ fn nine_real_trees_give_their_console_cores_and_reservations_with_data() {
             _ => Some((0x2c01_0000, 83)),
         };
         assert_eq!(interrupt, expected.map(|(distributor, spi)| (distributor, 32 + spi)), "{name}");
+
+        // From the same sources. PPI 7 is 23.
+        let spis = |all: &[u32]| all.iter().map(|spi| Some(32 + spi)).collect();
+        let expected: Option<Vec<_>> = match name {
+            "bcm2837-rpi-3-b" => None,
+            "bcm2711-rpi-4-b" => Some(spis(&[16, 17, 18, 19])),
+            "bcm2712-rpi-5-b" => Some(vec![None; 4]),
+            "zynqmp-zcu102-rev1.0" => Some(spis(&[143, 144, 145, 146])),
+            _ if name.starts_with("juno") => Some(spis(&[2, 6, 18, 22, 26, 30])),
+            _ => Some(vec![Some(23); cores.len()]),
+        };
+        assert_eq!(interrupts.map(|found| found.overflow), expected, "{name}");
 
         let mut refused = 0;
         for at in (0..bytes.len()).step_by(499) {

@@ -24,7 +24,7 @@ mod uploads;
 use crate::hw::{
     callee::TrustInUploads, cpu, exit, gic, kernel_space::KernelSpace, memory::Memory, model, uart, watchdog,
 };
-use baremeter_firmware::platform::board::{self, Board, Options, interrupt::ConsoleInterrupt};
+use baremeter_firmware::platform::board::{self, Board, Options, interrupt::Interrupts};
 use baremeter_protocol::{fdt::Fdt, wire::BANNER};
 use core::fmt::Display;
 pub use system::other_core_main;
@@ -45,16 +45,18 @@ pub fn boot_core_main(mut memory: Memory, trust: TrustInUploads, entry_level: u8
     for error in &options.errors {
         say!("ignored: {error}");
     }
-    if let Some(interrupt) = ConsoleInterrupt::find(tree, console) {
-        gic::open(interrupt, &mut memory);
-        uart::interrupt_on_receiving();
-    }
 
     let mut board = or_stop(Board::new(tree));
     let listed = board.cpus.len();
     board.keep_first_cores(cpu::affinity());
     if board.cpus.len() < listed {
         say!("using {} of the {listed} cores", board.cpus.len());
+    }
+    if let Some(interrupts) = Interrupts::find(tree, console, &board.cpus) {
+        gic::open(&interrupts, &board.cpus, &mut memory);
+        if interrupts.console.is_some() {
+            uart::interrupt_on_receiving();
+        }
     }
     if let Some(info) = &board.model {
         model::connect(info);

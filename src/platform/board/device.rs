@@ -2,6 +2,7 @@
 
 use alloc::{vec, vec::Vec};
 use baremeter_protocol::fdt::{Fdt, Node};
+use core::ops::Range;
 
 /// The nodes from the root down to the device.
 #[derive(Clone)]
@@ -39,18 +40,30 @@ impl<'a> Device<'a> {
 
     /// The physical address of one of its `reg` entries, or what is wrong with it.
     pub fn address(&self, index: usize) -> Result<u64, &'static str> {
-        let [.., parent, node] = self.0[..] else { return Err("is the root") };
-        let local = node.reg(parent).nth(index).ok_or("has no reg")?.start;
-        let mut buses = self.0[..self.0.len() - 1].windows(2).rev();
-        buses.try_fold(local, |at, pair| pair[1].translate(at, pair[0])).ok_or("is outside its buses' ranges")
+        Ok(self.addresses(index)?.start)
     }
 
-    /// Its first interrupt: the controller's phandle, and the cells that describe it.
-    pub fn interrupt(&self) -> Option<(&'a [u8], &'a [u8])> {
-        if let Some(both) = self.node().property("interrupts-extended") {
-            return both.split_at_checked(4);
+    /// The same with its end.
+    pub fn addresses(&self, index: usize) -> Result<Range<u64>, &'static str> {
+        let [.., parent, node] = self.0[..] else { return Err("is the root") };
+        let local = node.reg(parent).nth(index).ok_or("has no reg")?;
+        let mut buses = self.0[..self.0.len() - 1].windows(2).rev();
+        let start = buses.try_fold(local.start, |at, pair| pair[1].translate(at, pair[0]));
+        let start = start.ok_or("is outside its buses' ranges")?;
+        Ok(start..start.saturating_add(local.end - local.start))
+    }
+
+    /// The cells that describe each of its interrupts, if they go to this controller.
+    pub fn interrupts(&self, controller: Node) -> Vec<&'a [u8]> {
+        let phandle = controller.property("phandle");
+        let cells = controller.number("#interrupt-cells").unwrap_or(3).clamp(1, 4) as usize;
+        if let Some(all) = self.node().property("interrupts-extended") {
+            // Another controller's entries have another length, so nothing behind one of them can be read.
+            let entries = all.chunks(4 * (1 + cells)).map_while(|entry| entry.strip_prefix(phandle?));
+            return entries.collect();
         }
-        let controller = self.0.iter().rev().find_map(|node| node.property("interrupt-parent"));
-        controller.zip(self.node().property("interrupts"))
+        let parent = self.0.iter().rev().find_map(|node| node.property("interrupt-parent"));
+        let all = self.node().property("interrupts").filter(|_| parent.is_some() && parent == phandle);
+        all.unwrap_or_default().chunks(4 * cells).collect()
     }
 }
