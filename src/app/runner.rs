@@ -8,7 +8,9 @@ use crate::hw::{
     group::{GroupMember, Stopped},
     kernel_space::{self, KernelSpace, Pages},
     keys::CancelWatch,
-    model, registers,
+    model,
+    overflow::OverflowHandler,
+    registers,
     snapshot::{Snapshot, with_snapshot},
     window::{self, Call, Returned},
 };
@@ -300,6 +302,16 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
 
     /// Takes one sample, from the same memory and the same caches as every other.
     pub fn call(&mut self, subject: Subject, counting: Counting) -> Result<Called, Failure> {
+        self.call_sampled(subject, counting, None)
+    }
+
+    /// The same, with a handler for the PMU's interrupt.
+    pub fn call_sampled(
+        &mut self,
+        subject: Subject,
+        counting: Counting,
+        on_overflow: Option<&mut OverflowHandler>,
+    ) -> Result<Called, Failure> {
         self.snapshot_once(Snapshot::restore);
         if self.constructors.or(self.setup).is_some() {
             model::take_caveats();
@@ -328,8 +340,9 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
             sweeps: &self.caches[..self.cleaning.levels_each_sample],
             ..call
         };
-        let (returned, ran_alone) =
-            cpu::watch_other_cores(|| window::call(call, &self.shared.memory, self.keys.as_mut()));
+        let (returned, ran_alone) = cpu::watch_other_cores(|| {
+            window::call_sampled(call, &self.shared.memory, self.keys.as_mut(), on_overflow)
+        });
         let caveats = model::take_caveats() | earlier;
         let returned = returned.map_err(|fault| self.blame(fault))?;
         self.check_memory_type()?;

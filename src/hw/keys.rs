@@ -65,6 +65,17 @@ impl CancelWatch {
         self
     }
 
+    /// Takes in what has been typed, after an interrupt that was not the PMU's. Returns whether interrupts may
+    /// stay unmasked. Sampling needs them, and its counts are not the ones that are shown.
+    pub(super) fn answer_interrupt(&mut self, is_sampling: bool) -> bool {
+        self.interrupts += u32::from(!is_sampling);
+        let wants_more = self.poll();
+        if is_sampling && !wants_more {
+            gic::silence_console();
+        }
+        wants_more || is_sampling
+    }
+
     /// Takes in what has been typed. Returns whether a kernel may run with the interrupt unmasked.
     pub(super) fn poll(&mut self) -> bool {
         let typed = &mut *TYPED.lock();

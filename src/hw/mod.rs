@@ -31,6 +31,7 @@ pub mod kernel_space;
 pub mod keys;
 pub mod memory;
 pub mod model;
+pub mod overflow;
 pub mod program;
 pub mod registers;
 pub mod snapshot;

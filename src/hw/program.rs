@@ -7,7 +7,10 @@ use super::{
     registers,
 };
 use aarch64_cpu::{asm::barrier, registers::*};
-use baremeter_firmware::linux::{Registers, features::id};
+use baremeter_firmware::{
+    linux::{Registers, features::id},
+    measure::unwind::Interrupted,
+};
 use baremeter_protocol::fault::{self, Fault};
 use core::{
     arch::{asm, global_asm},
@@ -18,15 +21,34 @@ use core::{
 /// In CNTKCTL_EL1: EL0 may read the physical counter, and the virtual one.
 const READS_COUNTERS: u64 = 0b11;
 
-/// It may change the registers, with which the program goes on unless it breaks.
-type Handler<'a> = dyn FnMut(&mut Registers, Fault) -> ControlFlow<()> + 'a;
+/// What is done at a program's exceptions.
+pub trait Handler {
+    /// It may change the registers, with which the program goes on unless it breaks. Ctrl-C comes as a fault too.
+    fn on_fault(&mut self, registers: &mut Registers, fault: Fault) -> ControlFlow<()>;
+
+    /// Whether the PMU's interrupt is in use.
+    fn is_sampling(&self) -> bool {
+        false
+    }
+
+    /// Returns whether a counter had overflowed.
+    fn on_interrupt(&mut self, _: Interrupted) -> bool {
+        false
+    }
+}
+
+impl<F: FnMut(&mut Registers, Fault) -> ControlFlow<()>> Handler for F {
+    fn on_fault(&mut self, registers: &mut Registers, fault: Fault) -> ControlFlow<()> {
+        self(registers, fault)
+    }
+}
 
 /// `program.s` reads and writes the registers.
 #[repr(C)]
-struct Frame<'a, 'b> {
+struct Frame<'a> {
     registers: Registers,
     keys: &'a mut CancelWatch,
-    handler: &'a mut Handler<'b>,
+    handler: &'a mut dyn Handler,
 }
 
 const _: () = assert!(offset_of!(Registers, sp) == 31 * 8 && offset_of!(Registers, pstate) == 33 * 8);
@@ -43,7 +65,7 @@ unsafe extern "C" {
     fn run_program(frame: *mut ());
 }
 
-/// The PSTATE that the program goes on with: at EL0, with its own flags, and with interrupts only for Ctrl-C.
+/// The PSTATE that the program goes on with: at EL0, with its own flags, and with interrupts only where they are used.
 fn at_el0(pstate: u64, takes_interrupts: bool) -> u64 {
     const LEVEL_AND_MASKS: u64 = 0x3df;
     let masks = SPSR_EL1::D::Masked + SPSR_EL1::F::Masked + SPSR_EL1::I.val((!takes_interrupts).into());
@@ -54,12 +76,15 @@ fn at_el0(pstate: u64, takes_interrupts: bool) -> u64 {
 extern "C" fn answer(frame: &mut Frame, esr: u64) -> bool {
     let Frame { registers, keys, handler } = frame;
     let mut takes_interrupts = !SPSR_EL1::I.is_set(registers.pstate);
-    if esr == fault::IRQ {
-        keys.interrupts += 1;
+    let interrupted = Interrupted { pc: registers.pc, frame: registers.x[29], link: registers.x[30] };
+    if esr == fault::IRQ && handler.on_interrupt(interrupted) {
+        return true;
     }
-    // Without the interrupt, a system call is the only chance to see Ctrl-C.
-    if esr == fault::IRQ || !takes_interrupts {
-        takes_interrupts = keys.poll();
+    if esr == fault::IRQ {
+        takes_interrupts = keys.answer_interrupt(handler.is_sampling());
+    } else if !takes_interrupts || handler.is_sampling() {
+        // Without the console's interrupt, a system call is the only chance to see Ctrl-C.
+        takes_interrupts = keys.poll() || handler.is_sampling();
     }
     let fault = Fault {
         esr: if keys.is_cancelled { fault::IRQ } else { esr },
@@ -67,14 +92,18 @@ extern "C" fn answer(frame: &mut Frame, esr: u64) -> bool {
         far: FAR_EL1.get(),
     };
     let was_only_a_key = esr == fault::IRQ && !keys.is_cancelled;
-    let goes_on = was_only_a_key || handler(registers, fault).is_continue();
+    let goes_on = was_only_a_key || handler.on_fault(registers, fault).is_continue();
     registers.pstate = at_el0(registers.pstate, takes_interrupts);
     goes_on
 }
 
-/// Ctrl-C comes to the `handler` as a fault.
-pub fn run(tables: ProgramTables, mut registers: Registers, keys: &mut CancelWatch, handler: &mut Handler) {
-    registers.pstate = at_el0(cpu::store_bypass(), keys.poll());
+pub fn run(
+    tables: ProgramTables,
+    mut registers: Registers,
+    keys: &mut CancelWatch,
+    handler: &mut dyn Handler,
+) {
+    registers.pstate = at_el0(cpu::store_bypass(), keys.poll() || handler.is_sampling());
     let mut frame = Frame { registers, keys, handler };
     registers::reset_for_sample(0);
     registers::clear_vector_state();

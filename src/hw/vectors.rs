@@ -25,10 +25,10 @@ global_asm!(
     ".balign 0x800",
     ".global vectors",
     "vectors:",
-    "vector_group window_trap, window_trap, window_fault",      // EL1 on SP_EL0
-    "vector_group 1f, 1f, 1f",                                  // EL1 on SP_EL1
-    "vector_group window_user_trap, window_trap, window_fault", // EL0
-    "vector_group window_fault, window_fault, window_fault",    // AArch32
+    "vector_group window_trap, window_interrupt, window_fault",      // EL1 on SP_EL0
+    "vector_group 1f, 1f, 1f",                                       // EL1 on SP_EL1
+    "vector_group window_user_trap, window_interrupt, window_fault", // EL0
+    "vector_group window_fault, window_fault, window_fault",         // AArch32
     "1: mrs x0, tpidr_el1", // The stack may be what overflowed.
     "mov sp, x0",
     "b {harness_fault}",

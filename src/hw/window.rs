@@ -6,16 +6,19 @@
 
 use super::{
     callee::Callee,
-    cores, cpu, generated,
+    cores, cpu, generated, gic,
     group::GroupMember,
     kernel_space::KernelSpace,
     keys::CancelWatch,
-    memory, model, registers,
+    memory, model,
+    overflow::OverflowHandler,
+    registers,
     snapshot::{SharedMemory, with_snapshot},
     vectors,
 };
 use aarch64_cpu::registers::*;
 use alloc::vec::Vec;
+use baremeter_firmware::measure::unwind::Interrupted;
 use baremeter_kernels::layout::{self, Span};
 use baremeter_pmu::driver::{Counter, Register, Registers, SystemRegisters};
 use baremeter_protocol::{
@@ -105,9 +108,9 @@ impl Call<'_> {
     }
 }
 
-/// What `window.s` reads, and then what [`answer_trap`] needs.
+/// What `window.s` reads, and then what [`answer_trap`] and [`answer_interrupt`] need.
 #[repr(C)]
-struct Frame<'a, 'b> {
+struct Frame<'a, 'b, 'c> {
     spans: *const Span,
     span_count: usize,
     sweeps: [u64; MAX_LEVELS],
@@ -123,6 +126,7 @@ struct Frame<'a, 'b> {
     member: Option<GroupMember<'a>>,
     memory: &'a SharedMemory<'b>,
     keys: Option<&'a mut CancelWatch>,
+    on_overflow: Option<&'a mut OverflowHandler<'c>>,
 }
 
 #[repr(C)]
@@ -149,6 +153,7 @@ global_asm!(
     BARRIERS = const offset_of!(Frame, barriers),
     SHORTCUT = const offset_of!(Frame, shortcut),
     answer = sym answer_trap,
+    answer_interrupt = sym answer_interrupt,
 );
 
 unsafe extern "C" {
@@ -179,13 +184,20 @@ fn generate(call: &Call, pstate: u64, space: &mut KernelSpace) {
 }
 
 /// Makes the call. `keys` takes what is typed during it, and ends it for Ctrl-C.
-pub fn call(
+pub fn call(call: Call, memory: &SharedMemory, keys: Option<&mut CancelWatch>) -> Result<Returned, Fault> {
+    call_sampled(call, memory, keys, None)
+}
+
+/// The same, with a handler for the PMU's interrupt.
+pub fn call_sampled(
     call: Call,
     memory: &SharedMemory,
     mut keys: Option<&mut CancelWatch>,
+    on_overflow: Option<&mut OverflowHandler>,
 ) -> Result<Returned, Fault> {
     let store_bypass = cpu::store_bypass();
-    let unmasked = if keys.as_mut().is_some_and(|keys| keys.poll()) { SPSR_EL1::I::Masked.value } else { 0 };
+    let takes_interrupts = keys.as_mut().is_some_and(|keys| keys.poll()) || on_overflow.is_some();
+    let unmasked = if takes_interrupts { SPSR_EL1::I::Masked.value } else { 0 };
     if keys.as_ref().is_some_and(|keys| keys.is_cancelled) {
         return Err(Fault { esr: fault::IRQ, elr: call.callee.entry, far: 0 });
     }
@@ -218,6 +230,7 @@ pub fn call(
         member: call.member,
         memory,
         keys,
+        on_overflow,
     };
     registers::clear_vector_state();
     let controls = cpu::Controls::save();
@@ -248,13 +261,6 @@ extern "C" fn answer_trap(registers: &mut [u64; 32], frame: &mut Frame) -> bool 
         }
     }
     drop(memory);
-    if let Some(keys) = frame.keys.as_mut().filter(|_| fault.esr == fault::IRQ) {
-        keys.interrupts += 1;
-        if !keys.poll() {
-            SPSR_EL1.modify(SPSR_EL1::I::Masked);
-        }
-        return !keys.is_cancelled;
-    }
     let Some(access) = SystemAccess::from_esr(fault.esr) else {
         let is_curable = SPSR_EL1.get() & SPSR_PAN == 0;
         return is_curable
@@ -267,4 +273,29 @@ extern "C" fn answer_trap(registers: &mut [u64; 32], frame: &mut Frame) -> bool 
     registers[access.register] = SystemRegisters.read(Register::Count(counter));
     ELR_EL1.set(fault.elr + 4);
     true
+}
+
+/// Takes a sample, or what has been typed. `false` ends the call.
+extern "C" fn answer_interrupt(registers: &[u64; 32], frame: &mut Frame) -> bool {
+    // With the lock, no other core can withdraw the code that the handler reads.
+    let _memory = frame.memory.lock();
+    if frame.member.is_some_and(GroupMember::is_stopped) {
+        return false;
+    }
+    let interrupted = Interrupted { pc: ELR_EL1.get(), frame: registers[29], link: registers[30] };
+    if frame.on_overflow.as_mut().is_some_and(|handler| handler(interrupted)) {
+        return true;
+    }
+    let is_sampling = frame.on_overflow.is_some();
+    let Some(keys) = &mut frame.keys else {
+        // Only the first core of a group reads the console. The others take interrupts only for samples.
+        if is_sampling {
+            gic::silence_console();
+        }
+        return is_sampling;
+    };
+    if !keys.answer_interrupt(is_sampling) {
+        SPSR_EL1.modify(SPSR_EL1::I::Masked);
+    }
+    !keys.is_cancelled
 }

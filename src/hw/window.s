@@ -166,7 +166,7 @@ stop_counting_\site:
     .balign 64
 
 .section .text.window, "ax"
-.global window, window_fault, window_trap, window_user_trap
+.global window, window_fault, window_interrupt, window_trap, window_user_trap
 window:
     stp     x29, x30, [sp, #-112]!
     each_saved_pair stp
@@ -331,3 +331,33 @@ window_fault:
     mrs     x0, elr_el1
     mov     x1, #-1
     b       leave
+
+// The counters stand still while an interrupt is answered, or a sample would count the one before it.
+// The vector has left x30 in TPIDRRO_EL0.
+window_interrupt:
+    mrs     x30, pmcr_el0
+    msr     pmcr_el0, xzr
+    isb
+    b       answer_with_counters_stopped
+resume_counting:
+    msr     pmcr_el0, x30
+    mrs     x30, tpidrro_el0
+    eret
+
+.section .text.interrupt, "ax"
+answer_with_counters_stopped:
+    sub     sp, sp, #256
+    str     x30, [sp, #248]
+    mrs     x30, tpidrro_el0
+    each_register str
+    mov     x0, sp
+    ldr     x1, [sp, #(256 + FRAME)]
+    bl      {answer_interrupt}
+    tst     w0, #1
+    each_register ldr
+    msr     tpidrro_el0, x30
+    ldr     x30, [sp, #248]
+    add     sp, sp, #256
+    b.ne    1f
+    b       window_fault
+1:  b       resume_counting
