@@ -10,6 +10,7 @@ mod counters;
 mod files;
 mod log;
 mod pace;
+mod profiler;
 mod program_run;
 mod program_sampler;
 mod reply;

@@ -2,8 +2,13 @@
 //!
 //! The counters count only EL0, so they stand still while the firmware works.
 
-use super::counters::Counters;
-use crate::hw::{kernel_space::ProgramRam, keys::CancelWatch, model, program};
+use super::{counters::Counters, profiler::Profiler};
+use crate::hw::{
+    kernel_space::ProgramRam,
+    keys::CancelWatch,
+    model,
+    program::{self, Handler},
+};
 use alloc::{format, string::String, vec, vec::Vec};
 use baremeter_firmware::{
     linux::{AddressSpace, End, Process, Registers, breakpoints::FunctionWatch},
@@ -11,6 +16,7 @@ use baremeter_firmware::{
         long_counts::without_chains,
         regions::{Counts, Interruption, MAX_REGION_NAME, RegionCounter},
         schedule::Pass,
+        unwind::Interrupted,
     },
 };
 use baremeter_protocol::{fault::Fault, hypercall::Hypercall, process::svc};
@@ -92,6 +98,34 @@ pub struct ProgramRun<'a, 'b, 'c, 'd> {
     pub regions: RegionCounter,
     /// The model is to say where the events of each region came from.
     pub is_labelled: bool,
+    /// With it, the counters interrupt, and what they count is of no interest.
+    pub sampling: Option<Sampling<'a>>,
+    /// How it has ended, and the registers that it had then.
+    pub last: Option<(Ending, Registers)>,
+}
+
+pub struct Sampling<'a> {
+    pub profiler: &'a mut Profiler,
+    /// The program marks regions, or one function is counted, so nothing outside them is sampled.
+    pub has_regions: bool,
+}
+
+impl Handler for ProgramRun<'_, '_, '_, '_> {
+    fn on_fault(&mut self, registers: &mut Registers, fault: Fault) -> ControlFlow<()> {
+        let Err(ending) = self.answer(registers, fault) else { return ControlFlow::Continue(()) };
+        self.counters.stop();
+        self.last = Some((ending, *registers));
+        ControlFlow::Break(())
+    }
+
+    fn is_sampling(&self) -> bool {
+        self.sampling.is_some()
+    }
+
+    fn on_interrupt(&mut self, at: Interrupted) -> bool {
+        let Some(Sampling { profiler, .. }) = &mut self.sampling else { return false };
+        profiler.take_sample(self.counters.counters.pmu, at, self.regions.open())
+    }
 }
 
 impl ProgramRun<'_, '_, '_, '_> {
@@ -102,22 +136,22 @@ impl ProgramRun<'_, '_, '_, '_> {
         }
         self.process.space.ram().clean();
         let tables = self.process.space.ram().tables();
-        self.counters.restart();
-        let mut last = None;
-        let mut handler = |registers: &mut Registers, fault| match self.answer(registers, fault) {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(ending) => {
-                self.counters.stop();
-                last = Some((ending, *registers));
-                ControlFlow::Break(())
-            }
-        };
-        program::run(tables, registers, keys, &mut handler);
+        self.count_on();
+        program::run(tables, registers, keys, self);
         self.regions.add(&self.counters.read());
-        last.expect("only the handler ends a run")
+        self.last.take().expect("only a fault ends a run")
     }
 
-    /// Reads the counters, lets `change` start or stop regions, and counts on from 0.
+    /// Counts on from 0. A period, though, goes on from one region to the next.
+    fn count_on(&mut self) {
+        match &self.sampling {
+            None => self.counters.restart(),
+            Some(sampling) if sampling.has_regions && self.regions.open() == 0 => self.counters.stop(),
+            Some(_) => self.counters.counters.pmu.start(),
+        }
+    }
+
+    /// Reads the counters, lets `change` start or stop regions, and counts on.
     fn change_regions(
         &mut self,
         change: impl FnOnce(&mut RegionCounter) -> Result<(), String>,
@@ -130,7 +164,7 @@ impl ProgramRun<'_, '_, '_, '_> {
         if self.is_labelled {
             model::call(Hypercall::OpenRegions(self.regions.open()));
         }
-        self.counters.restart();
+        self.count_on();
         Ok(())
     }
 

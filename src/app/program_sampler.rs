@@ -3,7 +3,8 @@
 use super::{
     counters::{Counters, Passes},
     pace::Pace,
-    program_run::{Ending, PassCounters, ProgramRun},
+    profiler::{self, Profiler},
+    program_run::{Ending, PassCounters, ProgramRun, Sampling},
     reply,
 };
 use crate::hw::{
@@ -15,7 +16,7 @@ use crate::hw::{
     snapshot::{KernelMemory, SharedMemory},
     window::{self, Call},
 };
-use alloc::{format, string::String, vec, vec::Vec};
+use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
 use baremeter_firmware::{
     linux::{
         AddressSpace, End, Output, Process,
@@ -43,6 +44,7 @@ use baremeter_protocol::{
     plan::El,
     process::{Manifest, Report},
     reading::{Source, Summary},
+    sampling::Period,
 };
 
 /// The share of the heap that one pass's samples may take.
@@ -109,23 +111,53 @@ impl<'a> ProgramSampler<'a> {
     }
 
     pub fn measure(&mut self) -> Result<Vec<Part>, Failure> {
+        if self.task.plan.period.is_some() {
+            profiler::connect(&mut self.counters)?;
+        }
         self.counters.pmu.clear();
         self.counters.pmu.allow_user_reads(false);
         let mut waiting = Passes::of(self.task);
         while waiting.left() > 0 {
             self.take_pass(&mut waiting)?;
         }
+        let periods = self.task.plan.period.map(|period| self.profile(period)).transpose()?;
         for part in &mut self.parts {
             part.samples.repeat = Some(self.pace.repeat);
             part.samples
                 .notes
                 .extend(waiting.note.map(String::from).into_iter().chain(self.pace.note.clone()));
+            part.samples.notes.extend(periods.as_deref().and_then(profiler::note_on));
         }
         if self.parts.is_empty() {
             // There was nothing to count, and the result says why.
             self.parts.push(Part { name: self.name().into(), calls: None, samples: Samples::of_program() });
         }
         Ok(core::mem::take(&mut self.parts))
+    }
+
+    /// Runs the program again for each pass, with the overflow interrupt on. Returns the periods, in words.
+    fn profile(&mut self, period: Period) -> Result<Vec<String>, Failure> {
+        let mut counts = BTreeMap::new();
+        for (event, count) in self.parts.iter().flat_map(|part| part.samples.counts()) {
+            *counts.entry(event).or_default() += count;
+        }
+        let counts: Vec<_> = counts.into_iter().collect();
+        let has_regions = self.parts.iter().any(|part| part.calls.is_some());
+        let mut periods = Vec::new();
+        let mut waiting = Passes::of(self.task);
+        while waiting.left() > 0 {
+            let mut profiler = Profiler::new(self.task.core, &waiting.take(), period, &counts, true);
+            profiler.program(&mut self.counters, El::User);
+            while profiler.wants_a_call() {
+                self.pace.before_profile(&waiting);
+                self.empty_caches();
+                self.run_once(&Pass::new(), None, Some(Sampling { profiler: &mut profiler, has_regions }))?;
+                profiler.end_call(self.counters.pmu)?;
+                reply::heartbeat();
+            }
+            periods.extend(profiler.finish(self.counters.pmu));
+        }
+        Ok(periods)
     }
 
     /// Takes the next pass, or puts it back in a wider form if one of its counters wraps.
@@ -236,7 +268,7 @@ impl<'a> ProgramSampler<'a> {
         loop {
             let interrupts = self.keys.interrupts;
             self.empty_caches();
-            let (regions, ran_alone) = cpu::watch_other_cores(|| self.run_once(pass, label));
+            let (regions, ran_alone) = cpu::watch_other_cores(|| self.run_once(pass, label, None));
             reply::heartbeat();
             let regions = regions?;
             if self.keys.interrupts != interrupts {
@@ -253,7 +285,13 @@ impl<'a> ProgramSampler<'a> {
         }
     }
 
-    fn run_once(&mut self, pass: &Pass, label: Option<Label>) -> Result<Vec<Region>, Failure> {
+    fn run_once(
+        &mut self,
+        pass: &Pass,
+        label: Option<Label>,
+        sampling: Option<Sampling>,
+    ) -> Result<Vec<Region>, Failure> {
+        let is_sampling = sampling.is_some();
         let name = self.name();
         let failed = |cause: &str| Failure::Other(format!("{name}: {cause}"));
         let too_little_ram = self.too_little_ram();
@@ -279,6 +317,8 @@ impl<'a> ProgramSampler<'a> {
             counters: PassCounters { counters: &mut self.counters, pass },
             regions: RegionCounter::new(without_chains(pass).len()),
             is_labelled,
+            sampling: sampling.map(|Sampling { profiler, has_regions }| Sampling { profiler, has_regions }),
+            last: None,
         };
         let (ending, registers) = run.run(registers, &mut self.keys);
         let counter = run.regions;
@@ -339,7 +379,7 @@ impl<'a> ProgramSampler<'a> {
         if !names.iter().eq(self.parts.iter().map(|part| &part.name)) {
             return Err(failed("it marked other regions in one run than in another"));
         }
-        for (part, region) in self.parts.iter_mut().zip(&regions) {
+        for (part, region) in self.parts.iter_mut().zip(&regions).filter(|_| !is_sampling) {
             part.samples.caveats |= region.counts.caveats - harmless;
         }
         self.report.regions = if has_regions { names } else { Vec::new() };

@@ -3,6 +3,7 @@
 use super::{
     counters::{Counters, Passes},
     pace::Pace,
+    profiler::{self, Profiler},
     reply,
     runner::{Counting, KernelRunner, Subject},
 };
@@ -28,6 +29,7 @@ use baremeter_protocol::{
     hypercall::{Hypercall, Label},
     plan::CacheState,
     reading::{Source, Summary},
+    sampling::Period,
 };
 
 const OTHER_PAGES_NOTE: &str = "the kernel wrote other pages each time, so its samples did different work";
@@ -103,6 +105,9 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             self.counters.usable.first().map(|&counter| (counter, INST_RETIRED)).into_iter().collect();
         let has_warmup = self.runner.plan.cache == CacheState::Warm && self.runner.plan.warmup > 0;
         self.samples.is_warm = has_warmup;
+        if task.plan.period.is_some() {
+            profiler::connect(&mut self.counters)?;
+        }
         self.counters.pmu.clear();
         let mut pace = Pace::new(task, self.runner.is_first());
         if self.runner.is_uploaded() {
@@ -135,10 +140,36 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             let programmed = self.program(&instructions_alone);
             self.sample(&programmed, Subject::Kernel, None)?;
         }
+        if let Some(period) = task.plan.period {
+            self.profile(task, period, &mut pace)?;
+        }
         let is_comparable = self.samples.other_cores != OtherCores::CountedToo;
         let other_work = self.repeatability.filter(|_| is_comparable).and_then(|seen| seen.doubt());
         self.samples.doubt = other_work.or(self.samples.doubt);
         Ok(self.samples)
+    }
+
+    /// Calls the kernel again for each pass, with the overflow interrupt on.
+    fn profile(&mut self, task: &Task, period: Period, pace: &mut Pace) -> Result<(), Failure> {
+        let counts = self.samples.counts();
+        let mut periods = Vec::new();
+        let mut waiting = Passes::of(task);
+        while self.runner.agree(waiting.left() > 0)? {
+            let is_alone = self.runner.member.is_none();
+            let mut profiler = Profiler::new(task.core, &waiting.take(), period, &counts, is_alone);
+            profiler.program(&mut self.counters, task.plan.el);
+            while self.runner.agree(profiler.wants_a_call())? {
+                pace.before_profile(&waiting);
+                let counting = self.counting();
+                let mut on_overflow = |at| profiler.take_sample(self.counters.pmu, at, 0);
+                self.runner.call_sampled(Subject::Kernel, counting, Some(&mut on_overflow))?;
+                profiler.end_call(self.counters.pmu)?;
+                self.heartbeat();
+            }
+            periods.extend(profiler.finish(self.counters.pmu));
+        }
+        self.samples.notes.extend(profiler::note_on(&periods));
+        Ok(())
     }
 
     /// If a snippet's second half costs more than its first, all of its copies are measured against none.

@@ -46,6 +46,11 @@ pub fn other_core_main(number: usize, entry_level: u8) -> ! {
     }
 }
 
+/// How many cores have started, with the boot core.
+pub fn running_cores() -> u64 {
+    1 + ARRIVED.iter().filter(|arrived| arrived.load(Ordering::Relaxed)).count() as u64
+}
+
 fn carry(state: &mut State) {
     if let Ok(local) = state {
         local.bank.carry();

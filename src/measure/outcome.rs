@@ -103,6 +103,12 @@ impl Samples {
         Self { copies: 1, ..Self::default() }
     }
 
+    /// What one call has counted of each event.
+    pub fn counts(&self) -> Vec<(Event, u64)> {
+        let count = |summary: Summary| (summary.value.as_f64() * f64::from(self.copies)) as u64;
+        self.summaries.iter().filter_map(|&(event, summary)| Some((event, count(summary?)))).collect()
+    }
+
     /// `is_in_doubt` says that a note puts all of the kernel's values in doubt.
     fn reading(&self, event: Event, support: &Support, is_in_doubt: bool) -> Reading {
         let summary = self.summaries.iter().find(|found| found.0 == event).and_then(|found| found.1);
