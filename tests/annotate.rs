@@ -176,8 +176,9 @@ fn each_format_has_the_places_and_names_its_source() {
 #[test]
 fn what_cannot_be_annotated_is_refused() {
     for target in ["--no-model", "--port /dev/null", "--kvm", "--entry-el 2"] {
-        run(&format!("annotate stores {target}")).exits(2, "annotate needs the model");
+        run(&format!("annotate stores --by data {target}")).exits(2, "need the model");
     }
+    run("annotate stores --period 100").exits(2, "--period is for sampling");
     let folder = Folder::new();
     folder.write("k.S", ASSEMBLY).write("bad.S", ".global f\nf: nop\n  frob x1\n").write("raw", [0; 64]);
     folder.run("annotate k.S --callgrind k.S").exits(2, "would be overwritten");

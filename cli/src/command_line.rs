@@ -78,12 +78,13 @@ Examples:
   baremeter sweep conflict -p ways=1..12 --l1d 48K:6
   baremeter sweep pages -p pages=32,44,45,64")]
     Sweep(sweep::Options),
-    /// Say which functions, lines or instructions cause the events, on the model
+    /// Say which functions, lines or instructions cause the events
     #[command(after_help = "\
 Examples:
   baremeter annotate examples/matrix.c:by_columns -e l1d_cache_refill
   baremeter annotate examples/fill.S -p x1=64K -e cycles --by instruction
-  baremeter annotate my-crate -e @l1d --callgrind callgrind.out")]
+  baremeter annotate my-crate -e @l1d --callgrind callgrind.out
+  baremeter annotate ./app --port /dev/ttyUSB0")]
     Annotate(annotate::Options),
     /// Verify a saved UART log, print its results and assert on them
     #[command(after_help = "\

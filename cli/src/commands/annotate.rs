@@ -9,7 +9,7 @@ use crate::{
     expect::Expectations,
     files,
     log::Log,
-    places::{Annotation, By, Sources, hints, samples::annotate_all, stored::Stored},
+    places::{Annotation, By, Sources, hints, sampled, samples::annotate_all, stored::Stored},
     process,
     report::{
         self,
@@ -22,8 +22,8 @@ use crate::{
 use anyhow::Result;
 use baremeter_model::hints::Hints;
 use baremeter_pmu::event::{CPU_CYCLES, Event, INST_RETIRED, L1D_CACHE, L1D_CACHE_REFILL, L2D_CACHE_REFILL};
-use baremeter_protocol::{bad, plan::CacheState};
-use std::{cell::OnceCell, path::Path};
+use baremeter_protocol::{bad, input::BadInput, plan::CacheState, sampling::Period};
+use std::{cell::OnceCell, fs, path::Path};
 
 /// Few enough that a table of places fits a terminal.
 const DEFAULT_EVENTS: [Event; 3] = [CPU_CYCLES, INST_RETIRED, L1D_CACHE_REFILL];
@@ -37,6 +37,9 @@ pub struct Options {
     kernels: Vec<String>,
     #[command(flatten)]
     style: PlaceStyle,
+    /// Off the model, the mean number of events from one sample to the next [default: auto, for 5000 samples]
+    #[arg(long, value_name = "N", help_heading = "Places")]
+    period: Option<Period>,
     #[command(flatten)]
     files: ProfileFiles,
     #[command(flatten)]
@@ -53,6 +56,27 @@ fn note_differing_samples(log: &mut Log) {
 }
 
 impl Options {
+    fn check(&self) -> Result<(), BadInput> {
+        let Self { style, measure, period, .. } = self;
+        let is_modelled = measure.target.is_modelled();
+        if is_modelled && period.is_some() {
+            return Err(bad!(
+                "--period is for sampling, with --port, --kvm or --no-model; the model sees every event"
+            ));
+        }
+        if !is_modelled && (style.listing || style.by.data_detail().is_some()) {
+            return Err(bad!(
+                "--listing, --by data and --by cacheline need the model, since a sample has only an instruction and its callers; `probe --write` describes a board's core for --cpu"
+            ));
+        }
+        if style.by == By::Cacheline && !measure.together {
+            return Err(bad!(
+                "--by cacheline shows what cores contend for, so it needs --together and --core"
+            ));
+        }
+        Ok(())
+    }
+
     fn jobs(&self, expectations: Option<&Expectations>) -> Result<Vec<Job>> {
         let Self { kernels, style, measure, .. } = self;
         let builder = Builder::new(&measure.build).keeping_debug_information();
@@ -62,6 +86,9 @@ impl Options {
                 let events =
                     if style.by.data_detail().is_some() { DEFAULT_EVENTS_OF_DATA } else { DEFAULT_EVENTS };
                 job.plan.events = events.map(Into::into).into();
+            }
+            if !measure.target.is_modelled() {
+                job.plan.period = Some(self.period.unwrap_or(Period::Auto));
             }
             if style.listing && !job.plan.events.contains(&CPU_CYCLES.into()) {
                 job.plan.events.push(CPU_CYCLES.into());
@@ -74,62 +101,66 @@ impl Options {
         Ok(jobs)
     }
 
-    fn measure(&self, jobs: &[Job]) -> Result<(Log, Vec<Annotation>)> {
+    fn follow_on_model(&self, jobs: &[Job], transcript: Option<&Path>) -> Result<(Log, Vec<Annotation>)> {
         let data = self.style.by.data_detail();
         let hints = Hints { needs_delays: self.style.listing, ..hints::for_jobs(jobs, data) };
         let file = AttributionFile::new(&hints)?;
-        let (mut log, reports) = self.measure.measure_into(jobs, Some(file.clone()))?;
+        let (mut log, traces) = self.measure.measure_into(jobs, Some(file.clone()), transcript)?;
         note_differing_samples(&mut log);
-        let annotations = annotate_all(&log, jobs, &reports, file.read()?, data.is_some())?;
+        let annotations = annotate_all(&log, jobs, &traces.reports, file.read()?, data.is_some())?;
+        Ok((log, annotations))
+    }
+
+    fn sample(&self, jobs: &[Job], transcript: Option<&Path>) -> Result<(Log, Vec<Annotation>)> {
+        let (log, traces) = self.measure.measure_into(jobs, None, transcript)?;
+        let annotations = sampled::annotate_all(&log, jobs, &traces.reports, &traces.sampled)?;
+        Ok((log, annotations))
+    }
+
+    fn measure(&self, jobs: &[Job], transcript: Option<&Path>) -> Result<(Log, Vec<Annotation>)> {
+        let (mut log, annotations) = if self.measure.target.is_modelled() {
+            self.follow_on_model(jobs, transcript)?
+        } else {
+            self.sample(jobs, transcript)?
+        };
         for (result, own) in log.results.iter_mut().zip(&annotations) {
             result.notes.extend(own.notes.iter().cloned());
         }
         Ok((log, annotations))
     }
-}
 
-/// Writes the log with each result's places in it.
-fn save(path: &Path, log: &mut Log, annotations: &[Annotation]) -> Result<()> {
-    let sources = &mut Sources::default();
-    for (result, own) in log.results.iter_mut().zip(annotations) {
-        result.places = Stored::of(own, sources).text();
+    /// Writes a log that has each result's places. If the run fails, the log has the firmware's own words instead.
+    fn measure_and_save(&self, jobs: &[Job], path: &Path) -> Result<(Log, Vec<Annotation>)> {
+        let transcript = process::scratch()?.join("uart.log");
+        let (mut log, annotations) = match self.measure(jobs, Some(&transcript)) {
+            Ok(measured) => measured,
+            Err(error) => {
+                if let Ok(words) = fs::read(transcript) {
+                    files::write(path, words)?;
+                }
+                return Err(error);
+            }
+        };
+        let sources = &mut Sources::default();
+        for (result, own) in log.results.iter_mut().zip(&annotations) {
+            result.places = Stored::of(own, sources).text();
+        }
+        files::write(path, log.text())?;
+        Ok((log, annotations))
     }
-    Ok(files::write(path, log.text())?)
 }
 
 pub fn run(mut options: Options) -> Result<Conclusion> {
     options.measure.build.needs_types = options.style.by.data_detail().is_some();
-    // The firmware's own words go to a scratch file, and are what the user gets if the run fails.
-    let log_path = options.measure.log.take();
-    if log_path.is_some() {
-        options.measure.log = Some(process::scratch()?.join("uart.log"));
-    }
-    let Options { kernels, style, files: profile_files, measure } = &options;
+    let Options { kernels, style, files: profile_files, measure, .. } = &options;
     let annotations = OnceCell::new();
     let obtain = |expectations: Option<&_>| {
-        if !measure.target.is_modelled() {
-            return Err(bad!(
-                "annotate needs the model, which sees every access; leave out --port, --kvm, --no-model, --machine and --entry-el. `probe --write` describes a board's core for --cpu"
-            )
-            .into());
-        }
-        if style.by == By::Cacheline && !measure.together {
-            return Err(bad!(
-                "--by cacheline shows what cores contend for, so it needs --together and --core"
-            )
-            .into());
-        }
-        let mut measured = options.measure(&options.jobs(expectations)?);
-        match (log_path.as_deref(), &mut measured) {
-            (Some(path), Ok((log, found))) => save(path, log, found)?,
-            (Some(path), Err(_)) => {
-                if let Some(transcript) = measure.log.as_ref().and_then(|file| std::fs::read(file).ok()) {
-                    files::write(path, transcript)?;
-                }
-            }
-            (None, _) => {}
-        }
-        let (log, found) = measured?;
+        options.check()?;
+        let jobs = options.jobs(expectations)?;
+        let (log, found) = match &measure.log {
+            Some(path) => options.measure_and_save(&jobs, path)?,
+            None => options.measure(&jobs, None)?,
+        };
         if log.ensure_measured().is_ok() {
             profile_files.write(&found, &[report::head(&log), report::notes(&log)].concat())?;
             style.check(&found)?;
@@ -145,6 +176,6 @@ pub fn run(mut options: Options) -> Result<Conclusion> {
         style.show(log, annotations, &measure.results.style)
     };
     let mut named = measure.files(kernels);
-    named.outputs.extend(profile_files.paths().chain(log_path.as_deref()));
+    named.outputs.extend(profile_files.paths());
     measure.results.conclude_with(named, obtain, show, |log| measure.judge(log))
 }

@@ -3,13 +3,53 @@
 use crate::{
     compile::{Job, Unit},
     log::Log,
-    program::Received,
+    program::{Outputs, Received},
     report::measuring_progress,
     targets::{Cause, Error, Session},
 };
-use anyhow::Result;
-use baremeter_protocol::{command::Command, failure::Failure, plan::Plan, process::Report};
+use anyhow::{Context, Result};
+use baremeter_protocol::{
+    command::Command,
+    failure::Failure,
+    plan::Plan,
+    process::Report,
+    sampling::{Sampled, read_lines},
+};
 use std::sync::Arc;
+
+/// What the firmware has said of where the events came from.
+#[derive(Default)]
+pub struct Traces {
+    /// One for each job of a Linux program. Those jobs come first.
+    pub reports: Vec<Report>,
+    /// For each job, where its samples fell, if it had a period.
+    pub sampled: Vec<Vec<Sampled>>,
+}
+
+/// What has come of some jobs.
+pub struct Measured {
+    pub log: Result<Log>,
+    pub traces: Traces,
+    /// What came back from the first job of each Linux program.
+    programs: Vec<Received>,
+}
+
+impl Measured {
+    /// Passes on what the programs have written, if that is wanted.
+    pub fn finish(self, outputs: Option<Outputs>) -> Result<Log> {
+        let Some(mut outputs) = outputs else { return self.log };
+        for received in &self.programs {
+            outputs.add(received);
+        }
+        // The output may say why the run has failed, so it is saved either way.
+        let saved = outputs.finish();
+        let log = self.log?;
+        if log.failure.is_none() {
+            saved?;
+        }
+        Ok(log)
+    }
+}
 
 /// `report` is that of the unit's last run, if it is a Linux program.
 fn relocate(failure: &mut Failure, unit: &Unit, report: Option<&Report>) {
@@ -25,13 +65,10 @@ fn relocate(failure: &mut Failure, unit: &Unit, report: Option<&Report>) {
     }
 }
 
-/// Runs the jobs up to the first that fails, as one log. `each_program` gets what comes back from each job of a
-/// Linux program, and whether that was the program's first.
-pub fn run_jobs(
-    session: &mut Session,
-    jobs: &[Job],
-    mut each_program: impl FnMut(&Received, bool),
-) -> Result<Log> {
+/// Runs the jobs up to the first that fails, as one log.
+pub fn run_jobs(session: &mut Session, jobs: &[Job]) -> Measured {
+    let mut traces = Traces::default();
+    let mut programs = Vec::new();
     let mut uploaded: Option<&Arc<Unit>> = None;
     let mut recipe = "";
     let mut last_report = None;
@@ -61,10 +98,13 @@ pub fn run_jobs(
                 job.unit.as_ref().and_then(|unit| unit.executable.as_ref()).filter(|_| is_at_prompt)
             {
                 let received = Received::fetch(session, executable)?;
-                each_program(&received, new_unit.is_some());
-                last_report = Some(received.report);
+                traces.reports.push(received.report.clone());
+                last_report = Some(received.report.clone());
+                if new_unit.is_some() {
+                    programs.push(received);
+                }
             }
-            ran?;
+            traces.sampled.push(read_lines(&ran?).context("the firmware's samples are damaged")?);
             if session.has_failed() {
                 break;
             }
@@ -80,5 +120,5 @@ pub fn run_jobs(
     if let Some((failure, unit)) = failure.zip(uploaded) {
         relocate(failure, unit, last_report.as_ref());
     }
-    recorded
+    Measured { log: recorded, traces, programs }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     conclude::{Files, ResultOptions},
-    jobs::run_jobs,
+    jobs::{Traces, run_jobs},
     placement::{CoreOption, at_once, cores_for},
 };
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     compile::{self, BuildOptions, Builder, Job, MAX_UNROLL, Snippet, Unit},
     expect::{Expectations, Finding, Returns},
     log::{Log, Measurement},
-    program::{self, Outputs, ProgramOptions, Received},
+    program::{self, Outputs, ProgramOptions},
     targets::{AttributionFile, MachineSpec, Session, TargetOptions},
 };
 use anyhow::Result;
@@ -21,7 +21,6 @@ use baremeter_protocol::{
     input::{BadInput, assignment},
     placement::Given,
     plan::{self, CacheState, El, MemoryType, Plan},
-    process::Report,
 };
 use clap::Args;
 use std::collections::HashSet;
@@ -82,41 +81,6 @@ pub struct MeasureOptions {
     pub results: ResultOptions,
     #[command(flatten)]
     pub target: TargetOptions,
-}
-
-/// What has come of some jobs.
-pub struct Measured {
-    pub log: Result<Log>,
-    /// For each job of a Linux program, what came back, and whether that was the program's first job.
-    programs: Vec<(Received, bool)>,
-}
-
-impl Measured {
-    pub fn of(session: &mut Session, jobs: &[Job]) -> Self {
-        let mut programs = Vec::new();
-        let log = run_jobs(session, jobs, |received, is_first| programs.push((received.clone(), is_first)));
-        Self { log, programs }
-    }
-
-    /// One for each job of a Linux program. Those jobs come first.
-    pub fn reports(&self) -> Vec<Report> {
-        self.programs.iter().map(|(received, _)| received.report.clone()).collect()
-    }
-
-    /// Passes on what the programs have written, if that is wanted.
-    pub fn finish(self, outputs: Option<Outputs>) -> Result<Log> {
-        let Some(mut outputs) = outputs else { return self.log };
-        for (received, _) in self.programs.iter().filter(|(_, is_first)| *is_first) {
-            outputs.add(received);
-        }
-        // The output may say why the run has failed, so it is saved either way.
-        let saved = outputs.finish();
-        let log = self.log?;
-        if log.failure.is_none() {
-            saved?;
-        }
-        Ok(log)
-    }
 }
 
 impl MeasureOptions {
@@ -221,28 +185,29 @@ impl MeasureOptions {
     }
 
     pub fn measure(&self, jobs: &[Job]) -> Result<Log> {
-        Ok(self.measure_into(jobs, None)?.0)
+        Ok(self.measure_into(jobs, None, self.log.as_deref())?.0)
     }
 
     pub fn output(&self) -> Option<&Path> {
         self.program.output.as_deref()
     }
 
-    /// The model writes where the events came from to `attribution`. Also returns each Linux program's report.
+    /// The model writes where the events came from to `attribution`. What the firmware says is saved in `transcript`.
     pub fn measure_into(
         &self,
         jobs: &[Job],
         attribution: Option<AttributionFile>,
-    ) -> Result<(Log, Vec<Report>)> {
+        transcript: Option<&Path>,
+    ) -> Result<(Log, Traces)> {
         let given = jobs.iter().flat_map(|job| job.plan.members()).flat_map(|member| {
             let numbers = member.parameters.iter().map(|given| given.0.as_str());
             numbers.chain(member.by_rank.iter().map(|given| given.0))
         });
         self.results.style.check_divisor(given)?;
-        let measured =
-            Measured::of(&mut self.open(&self.target, jobs, attribution, self.log.as_deref())?, jobs);
-        let reports = measured.reports();
-        Ok((measured.finish(Some(Outputs::new(self.output())))?, reports))
+        let mut measured = run_jobs(&mut self.open(&self.target, jobs, attribution, transcript)?, jobs);
+        let traces = std::mem::take(&mut measured.traces);
+        let log = measured.finish(Some(Outputs::new(self.output())))?;
+        Ok((log, traces))
     }
 
     /// Gets to the prompt of a target that can run these jobs. `log` is where to save what it says.

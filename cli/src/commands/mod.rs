@@ -9,7 +9,7 @@ pub mod diff;
 pub mod doctor;
 pub mod emulate;
 pub mod flash;
-mod jobs;
+pub mod jobs;
 pub mod list;
 pub mod measure;
 mod placement;

@@ -33,7 +33,7 @@ pub fn run(Options { runs, target }: &Options) -> Result<()> {
     let mut cores = 0;
     for run in progress("Soaking", *runs as usize).wrap_iter(1..=*runs) {
         let log = Session::open(target, MachineSpec::cores(CORES), None)
-            .and_then(|mut session| run_jobs(&mut session, &jobs, |_, _| {}))
+            .and_then(|mut session| run_jobs(&mut session, &jobs).log)
             .with_context(|| format!("run {run}"))?;
         log.ensure_measured().with_context(|| format!("run {run}"))?;
         ensure!(log.offline.is_empty(), "run {run}: cores did not start: {:?}", log.offline);

@@ -17,10 +17,12 @@ pub struct Annotation {
     /// Those that have a value, and whether each is an estimate.
     pub events: Vec<EventKey>,
     pub is_estimated: Vec<bool>,
+    /// How many samples each event's places are estimated from. `None` on the model, which sees every event.
+    pub samples: Option<Vec<u64>>,
     /// Every count is of so many copies of a snippet.
     pub copies: u32,
     pub breakdown: Breakdown,
-    /// Why each place has missed. Its events are the [`CAUSES`].
+    /// Why each place has missed. Its events are the [`Self::CAUSES`], or none if only samples were taken.
     pub causes: Breakdown,
     /// What the places have and the result has not, since it is net of the empty kernel.
     pub empty_kernel: Vec<i64>,

@@ -10,6 +10,7 @@ pub mod guest;
 pub mod hints;
 pub mod listing;
 mod program;
+pub mod sampled;
 pub mod samples;
 mod shapes;
 pub mod sharing;

@@ -23,6 +23,9 @@ pub struct Stored {
     pub events: Vec<String>,
     pub lines: Vec<Line>,
     pub stacks: Option<Flame>,
+    /// The counts are estimated from samples.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sampled: bool,
 }
 
 pub fn crc_of(text: &str) -> u32 {
@@ -39,9 +42,8 @@ impl Stored {
             line: place.line,
             counts,
         });
-        let stacks =
-            annotation.stacks.as_ref().map(|stacks| Flame::of([(stacks, (0..events.len()).collect())]));
-        Self { lines: lines.collect(), stacks, events }
+        let stacks = annotation.stacks.is_some().then(|| annotation.flame());
+        Self { lines: lines.collect(), stacks, events, is_sampled: annotation.samples.is_some() }
     }
 
     pub fn text(&self) -> String {
@@ -83,7 +85,7 @@ mod tests {
             let line = Line { function: name.clone(), file: None, line: Some(3), crc: Some(7), counts: vec![5] };
             let frames = vec![Frame(None, 0, vec![2]), Frame(Some(0), 0, vec![3])];
             let stacks = Some(Flame { names: vec![name], frames });
-            let stored = Stored { events: vec!["E".into()], lines: vec![line], stacks };
+            let stored = Stored { events: vec!["E".into()], lines: vec![line], stacks, is_sampled: true };
             let mut bytes = stored.text().into_bytes();
             prop_assert!(bytes.iter().all(|byte| (b' '..=b'~').contains(byte)));
             prop_assert_eq!(Stored::read(&stored.text()), Some(stored));

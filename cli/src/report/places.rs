@@ -13,7 +13,7 @@ use crate::{
     places::{Annotation, By, Place, Sources},
 };
 use anyhow::Result;
-use baremeter_protocol::{bad, input::BadInput};
+use baremeter_protocol::{bad, input::BadInput, reading::Status};
 use serde_json::{Value as Json, json};
 use std::path::PathBuf;
 
@@ -103,6 +103,11 @@ impl PlaceStyle {
         let view = self.view(own);
         document["places"] = view.rows.iter().map(|row| view.json(row, sources)).collect();
         document["empty_kernel"] = view.by_event(&own.empty_kernel);
+        if let Some(samples) = &own.samples {
+            let each = own.breakdown.events.iter().cloned().zip(samples.iter().copied());
+            document["sampling"] =
+                json!({"status": Status::Estimated.into_str(), "samples": each.collect::<Json>()});
+        }
         if let why @ Json::Object(_) = view.causes_json(&own.causes.totals()) {
             document["why"] = why;
         }
@@ -149,8 +154,9 @@ impl PlaceStyle {
             for row in &view.rows {
                 for (index, (&event, &count)) in own.events.iter().zip(&row.counts).enumerate() {
                     let (place, more) = view.csv_cells(row, index, sources);
-                    let status = result.reading(event).map(|reading| reading.status().into_str());
-                    let value = [json!(event.to_string()), json!(status), per_copy(count, own.copies)];
+                    let status = if own.is_estimated[index] { Status::Estimated } else { Status::Counted };
+                    let value =
+                        [json!(event.to_string()), json!(status.into_str()), per_copy(count, own.copies)];
                     table.push(start.iter().cloned().chain(place).chain(value).chain(more));
                 }
             }

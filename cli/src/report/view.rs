@@ -270,8 +270,9 @@ impl<'a> View<'a> {
         let totals = own.breakdown.totals();
         let value =
             |event: usize, count: i64| json!(format!("{}{}", own.mark(event), per_copy(count, own.copies)));
-        let has_calls = self.by == By::Function && own.stacks.is_some();
-        let inclusive_events = if has_calls && !self.is_of_callers { inclusive_events } else { 0 };
+        let has_stacks = self.by == By::Function && own.stacks.is_some();
+        let has_calls = has_stacks && own.samples.is_none();
+        let inclusive_events = if has_stacks && !self.is_of_callers { inclusive_events } else { 0 };
         let has_why = self.rows.iter().any(|row| !self.main_cause(row).is_null());
         let mut heads = Vec::new();
         for (index, event) in own.breakdown.events.iter().enumerate() {

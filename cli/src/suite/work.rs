@@ -2,7 +2,7 @@
 
 use super::benchmark::Benchmark;
 use crate::{
-    commands::measure::Measured,
+    commands::jobs::{Measured, run_jobs},
     compile::{CompileCache, Job, copy_of},
     log::Log,
     process,
@@ -60,7 +60,7 @@ fn carry_out(task: &Task, jobs: &Result<Vec<Job>>) -> Result<Attempt> {
     };
     let Benchmark { options, targets, .. } = task.benchmark;
     let mut session = options.open(&targets[task.target].1, jobs, None, None)?;
-    Ok(Ok(Measured::of(&mut session, jobs)))
+    Ok(Ok(run_jobs(&mut session, jobs)))
 }
 
 /// An attempt for each task, in their order.

@@ -117,7 +117,8 @@ impl<'a> Profiles<'a> {
         let is_estimated = |result: &&Measurement| {
             result.readings.iter().any(|(key, _)| is_its(key) && result.is_estimated(*key))
         };
-        if self.results.iter().any(is_estimated) { "~" } else { "" }
+        let is_sampled = self.stored.iter().any(|stored| stored.is_sampled);
+        if is_sampled || self.results.iter().any(is_estimated) { "~" } else { "" }
     }
 
     /// The largest change of the first event comes first.

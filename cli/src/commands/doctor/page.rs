@@ -44,7 +44,7 @@ fn run_kernels(session: &mut Session, core: usize) -> Result<Log> {
     let others = OTHER_KERNELS.iter().map(|kernel| format!("{kernel} {words}").parse());
     let plans = [Plan::suite(&words)?, others.collect::<Result<_, _>>()?].concat();
     let jobs: Vec<Job> = plans.into_iter().map(|plan| Job { plan, unit: None }).collect();
-    run_jobs(session, &jobs, |_, _| {})
+    run_jobs(session, &jobs).log
 }
 
 /// The same kernels on the modelled core that is most like this one.
