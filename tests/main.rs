@@ -48,6 +48,7 @@ mod runtime;
 #[cfg(target_os = "linux")] // For the board of `serial`.
 mod same_state;
 mod samples;
+mod sampling;
 #[cfg(target_os = "linux")] // For its pseudo-terminals.
 mod serial;
 mod silicon;
