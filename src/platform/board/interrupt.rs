@@ -104,7 +104,7 @@ pub type Changes = &'static [(usize, u32, u32)];
 pub fn on_receiving(kind: UartKind) -> Changes {
     match kind {
         // IMSC: RXIM, and RTIM for a FIFO that is below its level.
-        UartKind::Pl011 => &[(0x38, 0x7ff, 1 << 4 | 1 << 6)],
+        UartKind::Pl011 | UartKind::Sbsa => &[(0x38, 0x7ff, 1 << 4 | 1 << 6)],
         // IER: received data and line status. MCR: OUT2, which gates the interrupt on some.
         UartKind::Ns16550 => &[(1, 0xf, 0b101), (4, 0, 1 << 3)],
         UartKind::Ns16550Wide => &[(1 << 2, 0xf, 0b101), (4 << 2, 0, 1 << 3)],
@@ -128,7 +128,7 @@ pub fn busy_detection(kind: UartKind) -> Option<(Flag, usize)> {
     let shift = match kind {
         UartKind::Ns16550 => 0,
         UartKind::Ns16550Wide => 2,
-        UartKind::Pl011 | UartKind::Cadence | UartKind::Imx => return None,
+        UartKind::Pl011 | UartKind::Sbsa | UartKind::Cadence | UartKind::Imx => return None,
     };
     Some((Flag { register: 2 << shift, mask: 0xf, value: 0b0111 }, 31 << shift))
 }

@@ -17,6 +17,8 @@ use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 #[strum(parse_err_ty = BadInput, parse_err_fn = unknown_word::<Self>)]
 pub enum UartKind {
     Pl011,
+    /// The generic UART of Arm's base system architecture: a PL011 without its control registers.
+    Sbsa,
     /// A 16550 with byte registers.
     #[strum(serialize = "16550")]
     Ns16550,
@@ -78,6 +80,8 @@ impl UartKind {
                 is_on: set(0x30, 0x301),           // CR.UARTEN, TXE, RXE
                 switch_on: &[(0x30, 0, 0x301)],
             },
+            // It is always on, so this condition on FR always holds.
+            Self::Sbsa => Layout { is_on: set(0x18, 0), switch_on: &[], ..Self::Pl011.layout() },
             Self::Ns16550 | Self::Ns16550Wide => {
                 let wide = self == Self::Ns16550Wide;
                 let lsr = if wide { 5 << 2 } else { 5 };
@@ -118,7 +122,8 @@ impl UartKind {
     /// It knows the names that Linux's early console knows for these kinds, on arm64.
     pub(super) fn of(node: Node) -> Option<Self> {
         let kind = node.texts("compatible").find_map(|compatible| match compatible {
-            "arm,pl011" | "arm,pl011-axi" | "arm,sbsa-uart" => Some(Self::Pl011),
+            "arm,pl011" | "arm,pl011-axi" => Some(Self::Pl011),
+            "arm,sbsa-uart" => Some(Self::Sbsa),
             // Their registers are 4 bytes apart, whether or not their nodes have a reg-shift.
             "brcm,bcm2835-aux-uart" | "brcm,bcm7271-uart" | "mediatek,mt6577-uart" => Some(Self::Ns16550Wide),
             "mrvl,mmp-uart" | "mrvl,pxa-uart" | "socionext,uniphier-uart" => Some(Self::Ns16550Wide),
