@@ -17,12 +17,13 @@ use std::{
 const LOOSE_FILES: [&str; 3] = ["kernels", "examples", "cli/src/compile/support"];
 
 /// With what they depend on, these are all the code that runs on bare metal.
-const FOR_BARE_METAL: [&str; 5] = [
+const FOR_BARE_METAL: [&str; 6] = [
     "baremeter-firmware",
     "baremeter-monitor",
     "baremeter-pmu",
     "baremeter-pmu-example",
     "baremeter-runtime",
+    "baremeter-uefi",
 ];
 const STRICTLY: [&str; 5] = ["--quiet", "--locked", "--", "-D", "warnings"];
 
