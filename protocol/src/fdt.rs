@@ -10,7 +10,9 @@ pub const MAX_SIZE: usize = 2 << 20;
 /// The deepest nesting of nodes that is read.
 pub const MAX_DEPTH: usize = 32;
 pub const MAGIC: u32 = 0xd00d_feed;
-/// The token that starts a property.
+/// The tokens that start a node, end one, and start a property.
+pub const BEGIN_NODE: u32 = 1;
+pub const END_NODE: u32 = 2;
 pub const PROPERTY: u32 = 3;
 
 /// Offsets of the header's fields.
@@ -109,8 +111,10 @@ impl<'a> Fdt<'a> {
     /// The token at `at`, and where the next one starts.
     fn token(&self, at: usize) -> Option<(Token<'a>, usize)> {
         let (token, end) = match word(self.blob, at)? {
-            1 => c_string(&self.blob[at + 4..]).map(|name| (Token::Begin(name), at + 5 + name.len()))?,
-            2 => (Token::End, at + 4),
+            BEGIN_NODE => {
+                c_string(&self.blob[at + 4..]).map(|name| (Token::Begin(name), at + 5 + name.len()))?
+            }
+            END_NODE => (Token::End, at + 4),
             PROPERTY => {
                 let length = word(self.blob, at + 4)? as usize;
                 let name = word(self.blob, at + 8)? as usize;
@@ -146,13 +150,17 @@ impl<'a> Node<'a> {
         core::iter::successors(self.fdt.token(self.offset), move |(_, next)| self.fdt.token(*next))
     }
 
-    pub fn property(self, wanted: &str) -> Option<&'a [u8]> {
-        let mut own =
-            self.tokens().take_while(|(token, _)| matches!(token, Token::Property(..) | Token::Nop));
-        own.find_map(|(token, _)| match token {
-            Token::Property(name, value) if name == wanted => Some(value),
+    /// The name and the value of each of its properties.
+    pub fn properties(self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        let own = self.tokens().take_while(|(token, _)| matches!(token, Token::Property(..) | Token::Nop));
+        own.filter_map(|(token, _)| match token {
+            Token::Property(name, value) => Some((name, value)),
             _ => None,
         })
+    }
+
+    pub fn property(self, wanted: &str) -> Option<&'a [u8]> {
+        self.properties().find(|(name, _)| *name == wanted).map(|(_, value)| value)
     }
 
     pub fn number(self, name: &str) -> Option<u64> {

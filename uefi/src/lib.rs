@@ -11,6 +11,7 @@ extern crate alloc;
 pub mod acpi;
 pub mod arguments;
 pub mod memory;
+pub mod tree;
 
 /// Property tests draw the same cases on every run and write no files.
 #[cfg(test)]
