@@ -10,6 +10,7 @@ extern crate alloc;
 
 pub mod acpi;
 pub mod arguments;
+pub mod machine;
 pub mod memory;
 pub mod tree;
 
