@@ -14,7 +14,9 @@ fn main() -> anyhow::Result<()> {
             println!("cargo::rerun-if-changed=../{source}");
         }
         let other_host = env::var("TARGET").ok().filter(|target| env::var("HOST").as_ref() != Ok(target));
-        parts::build_for(other_host.as_deref(), Path::new(".."), Path::new(&env::var("OUT_DIR")?))?;
+        let out = env::var("OUT_DIR")?;
+        parts::build_for(other_host.as_deref(), Path::new(".."), Path::new(&out))?;
+        parts::build_uefi_loader(Path::new(".."), Path::new(&out))?;
         println!("cargo::rustc-cfg=embedded");
     }
     Ok(())

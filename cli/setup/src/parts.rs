@@ -1,4 +1,5 @@
-//! Builds the things that run elsewhere: the firmware, the monitor, the plugin and the kernels' runtime.
+//! Builds the things that run elsewhere: the firmware, the monitor, the plugin, the kernels' runtime and the
+//! UEFI loader.
 
 use crate::{
     commands, flatten,
@@ -19,6 +20,7 @@ pub const IMAGE: &str = "Image";
 pub const MONITOR: &str = "monitor.bin";
 pub const PLUGIN: &str = "plugin.so";
 pub const RUNTIME: &str = "runtime.o";
+pub const UEFI_LOADER: &str = "uefi-loader.elf";
 
 /// What they are built from, relative to the checkout.
 pub const SOURCES: &[&str] = &[
@@ -32,6 +34,7 @@ pub const SOURCES: &[&str] = &[
     "pmu",
     "protocol",
     "runtime",
+    "uefi",
 ];
 
 /// LLVM's workaround for Cortex-A53 erratum 835769. rustc passes it on with a warning that it has no
@@ -105,5 +108,21 @@ pub fn build_for(host: Option<&str>, checkout: &Path, out: &Path) -> Result<()> 
     )?;
     let library = format!("plugin/{}baremeter_plugin{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
     replace(out.join(PLUGIN), &fs::read(out.join(host.unwrap_or_default()).join(library))?)?;
+    Ok(fs::File::create(stamp)?.set_modified(started)?)
+}
+
+/// Brings [`UEFI_LOADER`] in the folder `out` up to date. Few runs need it, so [`build`] leaves it out.
+pub fn build_uefi_loader(checkout: &Path, out: &Path) -> Result<()> {
+    let stamp = out.join("uefi-stamp");
+    if is_fresh(checkout, &stamp) {
+        return Ok(());
+    }
+    let started = SystemTime::now();
+    // With the firmware's target, flags and folder, the crates that both use are compiled once.
+    let mut loader = Toolchain::find()?.target(SOFT_FLOAT)?.cargo("build", ERRATA);
+    tell!("Building the UEFI loader.");
+    loader.args(["--profile", "firmware", "--bins", "-p", "baremeter-uefi", "--locked", "--target-dir"]);
+    commands::build(loader.arg(out).current_dir(checkout))?;
+    replace(out.join(UEFI_LOADER), &fs::read(out.join(SOFT_FLOAT).join("firmware/loader"))?)?;
     Ok(fs::File::create(stamp)?.set_modified(started)?)
 }

@@ -1,5 +1,6 @@
 //! Gets the firmware onto a board. What differs between boards is data, in `cli/boards`.
 
+pub mod application;
 pub mod card;
 pub mod tree;
 pub mod uboot;
