@@ -21,6 +21,7 @@ mod defaults;
 mod docs;
 mod doctor;
 mod doubts;
+mod efi_partitions;
 mod emulate;
 mod event_data;
 mod expectations;

@@ -119,6 +119,7 @@ Examples:
 Examples:
   baremeter flash --board rpi4 --to /media/me/bootfs
   baremeter flash --board rpi4 --to /media/me/bootfs --undo
+  baremeter flash --board uefi --to /media/me/stick
   baremeter flash --board uboot --port /dev/ttyUSB0 --baud 1500000")]
     Flash(flash::Options),
     /// Boot someone else's EL1 image on QEMU virt with the modelled PMU

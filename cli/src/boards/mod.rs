@@ -17,6 +17,33 @@ use std::{
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/boards");
 const MAX_FILE: u64 = 64 << 10;
+const UEFI: &str = "uefi";
+
+/// What `--board` names.
+#[derive(Clone)]
+pub enum Machine {
+    /// One whose boot loader reads a configuration file, and starts the Image.
+    Board(Box<Board>),
+    /// One that starts a UEFI application, which needs no configuration.
+    Uefi,
+}
+
+impl Machine {
+    pub fn named(name: &str) -> Result<Self, BadInput> {
+        if name.eq_ignore_ascii_case(UEFI) {
+            Ok(Self::Uefi)
+        } else {
+            Ok(Self::Board(Board::named(name)?.into()))
+        }
+    }
+
+    pub fn board(&self) -> Option<&Board> {
+        match self {
+            Self::Board(board) => Some(board),
+            Self::Uefi => None,
+        }
+    }
+}
 
 /// `docs/boards.md` describes each key.
 #[derive(Clone, Deserialize)]
@@ -74,14 +101,14 @@ impl Board {
     }
 
     /// A built-in board, or one that a `.toml` file describes.
-    pub fn named(name: &str) -> Result<Self, BadInput> {
+    fn named(name: &str) -> Result<Self, BadInput> {
         let text = match BUILT_IN
             .get_file(format!("{}.toml", name.to_lowercase()))
             .and_then(|file| file.contents_utf8())
         {
             Some(text) => text.into(),
             None if name.contains(['.', '/']) => files::read_text(Path::new(name), MAX_FILE)?,
-            None => return Err(BadInput::unknown("board", name, Self::built_in_names())),
+            None => return Err(BadInput::unknown("board", name, Self::built_in_names().chain([UEFI]))),
         };
         let board: Self =
             toml::from_str(&text).map_err(|error| bad!("{name}: {}", error.to_string().trim_end()))?;

@@ -1,4 +1,4 @@
-//! `image` and `flash`: the firmware as files, on a card, or through U-Boot.
+//! `image` and `flash`: the firmware as files, on a card or an EFI partition, or through U-Boot.
 
 use super::{
     Conclusion,
@@ -6,8 +6,9 @@ use super::{
 };
 use crate::{
     boards::{
-        Board, Loader,
-        card::{self, standard_boot},
+        Board, Loader, Machine,
+        application::Application,
+        card::{self, efi, standard_boot},
         uboot,
     },
     files,
@@ -15,7 +16,7 @@ use crate::{
     targets::{Link, PortOptions, Session, Timeout, Transcript},
 };
 use anyhow::Result;
-use baremeter_firmware::platform::board::options::NO_AUTORUN;
+use baremeter_firmware::platform::board::{self, options::NO_AUTORUN};
 use baremeter_protocol::{bad, command::Command, input::BadInput};
 use std::{
     fs,
@@ -24,9 +25,9 @@ use std::{
 
 #[derive(clap::Args)]
 pub struct ImageOptions {
-    /// rpi3, rpi4, rpi5, uboot, or a board's own FILE.toml
-    #[arg(long, value_name = "NAME", value_parser = Board::named)]
-    board: Option<Board>,
+    /// rpi3, rpi4, rpi5, uboot, uefi, or a board's own FILE.toml
+    #[arg(long, value_name = "NAME", value_parser = Machine::named)]
+    board: Option<Machine>,
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
 }
@@ -34,16 +35,16 @@ pub struct ImageOptions {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("way").args(["to", "port"]).required(true))]
 pub struct Options {
-    /// rpi3, rpi4, rpi5, uboot, or a board's own FILE.toml
-    #[arg(long, value_name = "NAME", value_parser = Board::named, required_unless_present = "undo")]
-    board: Option<Board>,
+    /// rpi3, rpi4, rpi5, uboot, uefi, or a board's own FILE.toml
+    #[arg(long, value_name = "NAME", value_parser = Machine::named, required_unless_present = "undo")]
+    board: Option<Machine>,
     /// The mounted boot partition
     #[arg(long, value_name = "DIR", conflicts_with_all = ["stop_key", "log", "expect", "junit"])]
     to: Option<PathBuf>,
     /// Take the firmware off the partition again
     #[arg(long, requires = "to", conflicts_with_all = ["port", "append"])]
     undo: bool,
-    /// For U-Boot: boot arguments, such as baremeter.console=pl011,0x9000000
+    /// For U-Boot and UEFI: boot arguments, such as baremeter.console=pl011,0x9000000
     #[arg(long, value_name = "TEXT", value_parser = boot_arguments)]
     append: Option<String>,
     /// With --port: what stops U-Boot's countdown [default: each of the usual keys]
@@ -60,16 +61,32 @@ pub struct Options {
     results: ResultOptions,
 }
 
-/// They are typed at U-Boot's shell, which has no reliable quoting.
+/// They may be typed at U-Boot's shell, which has no reliable quoting.
 fn boot_arguments(text: &str) -> Result<String, BadInput> {
     match text.chars().find(|&c| !c.is_ascii_alphanumeric() && !" ._,=:/+-".contains(c)) {
-        Some(special) => Err(bad!("U-Boot's shell would not take {special:?} as text")),
+        Some(special) => Err(bad!(
+            "boot arguments cannot hold {special:?}, which a boot loader's shell would not take as text"
+        )),
         None => Ok(text.into()),
     }
 }
 
+fn uefi_application(arguments: &str) -> Result<Application> {
+    // The loader would refuse them too, but only once the machine has been restarted.
+    if let Some(error) = board::Options::parse(arguments).errors.pop() {
+        return Err(error.into());
+    }
+    let image = Parts::get()?.image;
+    Application::new(&Parts::uefi_loader()?, &image, arguments)
+}
+
 pub fn image(ImageOptions { board, output }: &ImageOptions) -> Result<()> {
-    let image = output.join(board.as_ref().map_or(Path::new("Image"), |board| &board.image));
+    if let Some(Machine::Uefi) = board {
+        let path = efi::write_image(output, &uefi_application("")?)?;
+        return files::print(format!("{}\n", path.display()));
+    }
+    let board = board.as_ref().and_then(Machine::board);
+    let image = output.join(board.map_or(Path::new("Image"), |board| &board.image));
     let mut contents = vec![(card::is_ours_or_absent(&image), image, Parts::get()?.image.into_owned())];
     if let Some(board) = board {
         let config = output.join(&board.config);
@@ -108,20 +125,45 @@ fn is_our_config(file: &[u8], lines: &str) -> bool {
 pub fn run(options: &Options) -> Result<Conclusion> {
     match (&options.board, &options.to, &options.port.port) {
         (board, Some(root), _) if options.undo => {
-            card::undo(board.as_ref(), root)?;
+            card::undo(board.as_ref().and_then(Machine::board), root)?;
             tell!("{} boots what it did before.", root.display());
         }
-        (Some(board), Some(root), _) => {
+        (Some(Machine::Uefi), Some(root), _) => to_efi_partition(root, options.append.as_deref())?,
+        (Some(Machine::Uefi), None, _) => {
+            return Err(bad!(
+                "UEFI takes no upload over --port; give a USB stick or an EFI partition with --to"
+            )
+            .into());
+        }
+        (Some(Machine::Board(board)), Some(root), _) => {
             card::install(board, root, &Parts::get()?.image, options.append.as_deref())?;
             tell!(
                 "Installed on {}. Unmount it and boot the board, then: baremeter run --port DEV",
                 root.display()
             );
         }
-        (Some(board), None, Some(port)) => return through_u_boot(options, board, port),
+        (Some(Machine::Board(board)), None, Some(port)) => return through_u_boot(options, board, port),
         _ => unreachable!("the argument rules leave no other case"),
     }
     Ok(Conclusion::Passed)
+}
+
+fn to_efi_partition(root: &Path, arguments: Option<&str>) -> Result<()> {
+    let application = uefi_application(arguments.unwrap_or_default())?;
+    let name = root.display();
+    match efi::install(root, &application)? {
+        efi::Installed::AsDefault => {
+            tell!("Installed on {name}. Unmount it, and choose that disk in UEFI's boot menu.");
+        }
+        efi::Installed::BesideOthers(path) => {
+            tell!("Installed on {name}, beside its own boot loader, which still starts by default.");
+            tell!(
+                "To start ours, choose {path} under \"Boot From File\" in UEFI's setup, or run it in UEFI's shell."
+            );
+        }
+    }
+    tell!("Secure Boot must be off. Once it has booted: baremeter run --port DEV");
+    Ok(())
 }
 
 /// The firmware runs the suite as it starts, so that is the result.

@@ -75,6 +75,14 @@ impl Folder {
         Some(Self(real.parent()?.into()))
     }
 
+    /// Removes up to `count` of the folders between this one and a file that has gone, innermost first.
+    pub fn remove_folders_above(&self, file: &Path, count: usize) {
+        for folder in file.ancestors().skip(1).take(count).take_while(|folder| *folder != self.0) {
+            // It fails, as it should, on a folder that holds anything else.
+            fs::remove_dir(folder).ok();
+        }
+    }
+
     /// Refuses a path that a link leads out of this folder: on a mounted card, `/etc` is this machine's.
     pub fn check_inside(&self, path: &Path) -> Result<(), BadInput> {
         let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(&self.0);

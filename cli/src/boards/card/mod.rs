@@ -4,6 +4,7 @@
 //! overrides the lines above it. Undoing removes just what was added, so the user's later changes stay.
 
 mod block;
+pub mod efi;
 mod extlinux;
 mod folder;
 mod pi;
@@ -175,7 +176,8 @@ pub fn undo(board: Option<&Board>, root: &Path) -> Result<(), BadInput> {
         let config = Config::of(&old, path, board, Label::IsRemoved)?;
         changes.extend(config.made.map(|made| (path, old, config.text, made)));
     }
-    if changes.is_empty() && own_files.is_empty() {
+    let applications = efi::installed_on(&root);
+    if changes.is_empty() && own_files.is_empty() && applications.is_empty() {
         return Err(bad!("there is nothing to undo: baremeter is not installed on {}", root.0.display()));
     }
     let remove = |path: &Path| fs::remove_file(path).map_err(files::cannot_write(path));
@@ -190,11 +192,10 @@ pub fn undo(board: Option<&Board>, root: &Path) -> Result<(), BadInput> {
         remove(path)?;
     }
     for (path, _, _, made) in &changes {
-        // It fails, as it should, on a folder that holds anything else.
-        let folders = path.ancestors().skip(1).take(made.folders).take_while(|folder| *folder != root.0);
-        for folder in folders {
-            fs::remove_dir(folder).ok();
-        }
+        root.remove_folders_above(path, made.folders);
+    }
+    for path in &applications {
+        efi::remove(&root, path)?;
     }
     Ok(())
 }
