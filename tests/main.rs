@@ -61,6 +61,7 @@ mod together;
 mod trees;
 mod trust;
 mod u_boot;
+mod uefi;
 mod workflow;
 
 /// The set-up of every property test: the same cases on each run, and no files left behind.

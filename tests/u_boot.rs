@@ -80,6 +80,15 @@ fn both_the_image_and_a_flashed_card_boot_unattended_from_fat_with_u_boot() {
 }
 
 #[test]
+#[ignore = "needs u-boot-qemu"]
+fn the_uefi_application_also_boots_with_u_boot() {
+    let folder = Folder::new();
+    folder.run("image --board uefi -o stick").ok();
+    boots_the_suite(&folder, "fat:stick", "");
+    assert!(folder.read("uart.log").contains("UEFI's device tree lists 1 core."));
+}
+
+#[test]
 #[ignore = "needs u-boot-qemu and e2fsprogs, and is long"]
 fn a_card_boots_from_boot_on_ext4_at_length_with_u_boot_with_disk_tools() {
     let folder = Folder::new();

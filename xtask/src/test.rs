@@ -22,15 +22,21 @@ pub struct Options {
 }
 
 /// Each mark in a test's name, whether it is met, and what would meet it.
-fn needs() -> [(&'static str, bool, &'static str); 18] {
+fn needs() -> [(&'static str, bool, &'static str); 19] {
     let is_set = |name| env::var_os(name).is_some();
     let u_boot = env::var_os("BAREMETER_U_BOOT").unwrap_or("/usr/lib/u-boot/qemu_arm64/u-boot.bin".into());
+    let edk2 = env::var_os("BAREMETER_EDK2").unwrap_or("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd".into());
     [
         ("_with_c", baremeter::c_compiler().is_ok(), "clang or an AArch64 gcc on PATH"),
         (
             "_with_u_boot",
             Path::new(&u_boot).exists(),
             "Debian's u-boot-qemu, or BAREMETER_U_BOOT naming its u-boot.bin",
+        ),
+        (
+            "_with_edk2",
+            Path::new(&edk2).exists(),
+            "Debian's qemu-efi-aarch64, or BAREMETER_EDK2 naming its QEMU_EFI.fd",
         ),
         ("_with_ser2net", Path::new("/usr/sbin/ser2net").exists(), "Debian's ser2net"),
         (
@@ -88,6 +94,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
     }
     Toolchain::find()?.target(HARD_FLOAT)?;
     baremeter::Parts::get()?;
+    baremeter::Parts::uefi_loader()?;
     if options.filters.is_empty() && lint::run()? == Conclusion::Failed {
         return Ok(Conclusion::Failed);
     }
