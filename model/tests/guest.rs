@@ -70,7 +70,7 @@ impl Emulator for Requests {
 }
 
 struct State {
-    trace: Trace<'static>,
+    trace: Trace,
     el: u64,
     is_interrupting: bool,
 }
@@ -78,7 +78,7 @@ struct State {
 #[derive(Clone)]
 pub struct Guest {
     state: Rc<RefCell<State>>,
-    machine: &'static Machine<'static>,
+    machine: &'static Machine,
     midr: Midr,
     pub requests: &'static Requests,
 }
@@ -100,12 +100,7 @@ impl Guest {
         Self::start(self.machine, number, self.midr, self.requests)
     }
 
-    fn start(
-        machine: &'static Machine<'static>,
-        number: usize,
-        midr: Midr,
-        requests: &'static Requests,
-    ) -> Self {
+    fn start(machine: &'static Machine, number: usize, midr: Midr, requests: &'static Requests) -> Self {
         let state = Rc::new(RefCell::new(State {
             trace: Trace::new(machine, number),
             el: 1,

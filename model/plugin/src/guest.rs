@@ -118,7 +118,7 @@ pub fn report(finding: Finding) {
     }
 }
 
-struct Slot(UnsafeCell<Option<Box<Trace<'static>>>>);
+struct Slot(UnsafeCell<Option<Box<Trace>>>);
 
 // SAFETY: QEMU makes all of one vCPU's callbacks on one thread, and each uses only its own slot.
 unsafe impl Sync for Slot {}
@@ -130,12 +130,12 @@ static TRACES: [Slot; MAX_CORES] = [const { Slot(UnsafeCell::new(None)) }; MAX_C
 /// # Safety
 /// Call it once in a callback, for that callback's vCPU, or when no vCPU runs.
 #[inline(always)]
-pub unsafe fn trace(vcpu: u32) -> &'static mut Option<Box<Trace<'static>>> {
+pub unsafe fn trace(vcpu: u32) -> &'static mut Option<Box<Trace>> {
     // SAFETY: see `Slot`.
     unsafe { &mut *TRACES[vcpu as usize % MAX_CORES].0.get() }
 }
 
-pub fn new_trace(vcpu: u32) -> Box<Trace<'static>> {
+pub fn new_trace(vcpu: u32) -> Box<Trace> {
     let machine = MACHINE.get_or_init(|| Machine::new(settings().config.clone(), GuestRam::get(), &Qemu));
     Box::new(Trace::new(machine, vcpu as usize))
 }

@@ -13,16 +13,16 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Ledger<'a> {
+pub struct Ledger {
     pub raw_counts: RawCounts,
-    pub places: Option<Box<Places<'a>>>,
+    pub places: Option<Box<Places>>,
     /// Each costs time for every instruction, so the places get them only if somebody will read them: what it has
     /// waited for, and what kind of instruction it is.
     pub places_need_delays: bool,
     pub places_need_kinds: bool,
 }
 
-impl Ledger<'_> {
+impl Ledger {
     /// What follows is caused by the instruction whose address ends in `pc`.
     #[inline(always)]
     pub fn blame(&mut self, pc: u32) {

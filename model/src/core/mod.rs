@@ -73,17 +73,17 @@ pub struct Retired {
     pub lines_entered: u64,
 }
 
-pub struct CoreModel<'a> {
-    config: &'a Config,
-    profile: &'a Profile,
+pub struct CoreModel {
+    config: &'static Config,
+    profile: &'static Profile,
     pub number: usize,
     /// The TLB invalidations that wait for each core. `pending` is this core's own.
-    all_pending: &'a [PendingInvalidations],
-    pending: &'a PendingInvalidations,
-    caches: PrivateCaches<'a>,
-    mmu: Mmu<'a>,
-    pub pmu: ModelledPmu<'a>,
-    pub ledger: Ledger<'a>,
+    all_pending: &'static [PendingInvalidations],
+    pending: &'static PendingInvalidations,
+    caches: PrivateCaches<'static>,
+    mmu: Mmu<'static>,
+    pub pmu: ModelledPmu<'static>,
+    pub ledger: Ledger,
     /// CSSELR_EL1.
     selected_cache: u64,
     fetched: FetchedLines,
@@ -101,17 +101,17 @@ pub struct CoreModel<'a> {
     /// The core takes turns with others, by its clock.
     is_in_step: bool,
     /// `None` stands for a fresh one: no branch has been seen, and nothing is under way.
-    pipeline_model: Option<Box<PipelineModel<'a>>>,
+    pipeline_model: Option<Box<PipelineModel>>,
     /// What the last look in the TLBs took.
     translation_cycles: u64,
 }
 
-impl<'a> CoreModel<'a> {
+impl CoreModel {
     /// A core fresh from reset.
     pub fn new(
-        config: &'a Config,
-        shared: &'a SharedSide<'a>,
-        all_pending: &'a [PendingInvalidations],
+        config: &'static Config,
+        shared: &'static SharedSide<'static>,
+        all_pending: &'static [PendingInvalidations],
         number: usize,
     ) -> Self {
         let mut core = Self {

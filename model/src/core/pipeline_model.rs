@@ -14,18 +14,18 @@ use crate::{
 };
 use std::collections::VecDeque;
 
-pub struct PipelineModel<'a> {
+pub struct PipelineModel {
     predictor: Predictor,
     costs: Costs,
-    pipeline: Pipeline<'a>,
+    pipeline: Pipeline,
     /// The accesses of the instructions that have not retired yet.
     accesses: Vec<Accessed>,
     /// The fetched lines that have missed L1I or its TLB, in order, each with the cycles that the miss takes.
     pub slow_lines: VecDeque<(u64, u64)>,
 }
 
-impl<'a> PipelineModel<'a> {
-    pub fn new(profile: &'a Profile) -> Box<Self> {
+impl PipelineModel {
+    pub fn new(profile: &'static Profile) -> Box<Self> {
         let costs = Costs::new(profile);
         Box::new(Self {
             predictor: Predictor::new(&profile.predictor),
@@ -64,7 +64,7 @@ fn count_kind_of_access(ledger: &mut Ledger, operation: &Operation, address: u64
     }
 }
 
-impl<'a> CoreModel<'a> {
+impl CoreModel {
     /// As [`Self::access`], by the instruction whose address ends in `pc`. It keeps the result for the pipeline,
     /// and finds the cause of a miss, if those are wanted.
     pub fn access_in_full<const IS_STORE: bool>(&mut self, pc: u32, address: u64, size: u64) -> Option<u64> {
@@ -134,7 +134,7 @@ impl<'a> CoreModel<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn pipeline_model(&mut self) -> &mut PipelineModel<'a> {
+    pub(super) fn pipeline_model(&mut self) -> &mut PipelineModel {
         self.pipeline_model.get_or_insert_with(|| PipelineModel::new(self.profile))
     }
 
@@ -182,7 +182,7 @@ impl<'a> CoreModel<'a> {
 
     /// Starts the clock from 0, as the other cores of a group do. The first time, the predictor is
     /// emptied too, since what it has seen so far depends on which events are counted.
-    pub fn start_in_step(&mut self, transfers: &'a Transfers) {
+    pub fn start_in_step(&mut self, transfers: &'static Transfers) {
         let profile = self.profile;
         let number = self.number;
         if !std::mem::replace(&mut self.is_in_step, true) {

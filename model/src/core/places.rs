@@ -19,9 +19,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 /// Instructions in a row.
 #[derive(Clone, Copy, Default)]
-pub struct Code<'a> {
+pub struct Code {
     pub start: u64,
-    pub opcodes: &'a [u32],
+    pub opcodes: &'static [u32],
 }
 
 #[derive(Clone, Default)]
@@ -33,8 +33,8 @@ struct Place {
 
 /// A piece of code under one call.
 #[derive(Clone, Copy, Default)]
-struct Visit<'a> {
-    code: Code<'a>,
+struct Visit {
+    code: Code,
     call: u32,
     /// Where its places start in `all`, and where its code's start in `delays`.
     first: usize,
@@ -42,20 +42,20 @@ struct Visit<'a> {
 }
 
 #[derive(Default)]
-pub struct Places<'a> {
+pub struct Places {
     all: Vec<Place>,
     /// One for each instruction, whatever has called it.
     delays: Vec<Delays>,
     /// By the number of the code, and the call.
-    visits: HashMap<(usize, u32), Visit<'a>>,
+    visits: HashMap<(usize, u32), Visit>,
     /// The last of those for each number, which mostly spares the search.
-    latest: Vec<Option<Visit<'a>>>,
+    latest: Vec<Option<Visit>>,
     /// There was no room to keep some code apart by its calls.
     lacks_stacks: bool,
     calls_made: Vec<u64>,
     pub data: DataCounts,
     /// The code that is running, and the place in it that now gets the blame.
-    running: Visit<'a>,
+    running: Visit,
     current: usize,
     /// The cycle in which an instruction finishes and its place, for each that finishes after all before it.
     unfinished: VecDeque<(u64, usize)>,
@@ -66,10 +66,10 @@ pub struct Places<'a> {
     early_delays: Delays,
 }
 
-impl<'a> Places<'a> {
+impl Places {
     /// The core starts on `code`, under this call. Equal numbers mean equal code.
     #[inline(always)]
-    pub fn enter(&mut self, number: usize, code: Code<'a>, call: u32) {
+    pub fn enter(&mut self, number: usize, code: Code, call: u32) {
         let latest = self.latest.get(number).copied().flatten();
         self.running =
             latest.filter(|visit| visit.call == call).unwrap_or_else(|| self.find(number, code, call));
@@ -77,7 +77,7 @@ impl<'a> Places<'a> {
     }
 
     #[inline(never)]
-    fn find(&mut self, number: usize, code: Code<'a>, call: u32) -> Visit<'a> {
+    fn find(&mut self, number: usize, code: Code, call: u32) -> Visit {
         self.latest.resize(self.latest.len().max(number + 1), None);
         let visit = match (self.visits.get(&(number, call)), self.latest[number]) {
             (Some(&known), _) => known,
@@ -91,7 +91,7 @@ impl<'a> Places<'a> {
     }
 
     #[cold]
-    fn make_room(&mut self, number: usize, code: Code<'a>, call: u32) -> Visit<'a> {
+    fn make_room(&mut self, number: usize, code: Code, call: u32) -> Visit {
         let first = self.all.len();
         self.all.resize(first + code.opcodes.len(), Place::default());
         let first_delays = self.latest[number].map_or(self.delays.len(), |latest| latest.first_delays);

@@ -101,7 +101,7 @@ pub fn invalidates_all_code(encoding: [u8; 5]) -> bool {
     matches!(encoding, [1, _, 7, named::IC_SHARED | named::IC, op2] if op2 % 2 == 0)
 }
 
-impl CoreModel<'_> {
+impl CoreModel {
     /// Retires an instruction that has no other effect on the model, and counts everything at `el`.
     pub fn retire_one(&mut self, el: El) {
         self.ledger.add(Item::INSTRUCTION);

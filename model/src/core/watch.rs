@@ -23,7 +23,7 @@ pub struct Bypass {
     pub shared_caches: bool,
 }
 
-impl<'a> CoreModel<'a> {
+impl CoreModel {
     pub(super) fn choose_what_to_watch(&mut self) {
         let places_need_pipeline = match &self.config.attribute {
             Attribute::Everything(events) => events.iter().any(|&event| needs_pipeline(event)),
@@ -47,7 +47,7 @@ impl<'a> CoreModel<'a> {
     }
 
     /// From now on events are put down to these places. Returns the places that they were put down to before.
-    pub fn exchange_places(&mut self, places: Option<Box<Places<'a>>>) -> Option<Box<Places<'a>>> {
+    pub fn exchange_places(&mut self, places: Option<Box<Places>>) -> Option<Box<Places>> {
         let old = std::mem::replace(&mut self.ledger.places, places);
         let events = match &self.config.attribute {
             Attribute::Everything(events) => events.clone(),

@@ -3,7 +3,7 @@
 use super::{Access, Direction, Finding, GuestRegisters, Trace, gather, reservation::Reservation};
 use crate::{core::Exit, hints::DataDetail, memory::LINE};
 
-impl Trace<'_> {
+impl Trace {
     /// An instruction for which [`Access::needs_look_before`] holds is about to access memory.
     pub fn before_access(&mut self, access: Access) {
         let index = u64::from(access.pc().wrapping_sub(self.segment.start as u32)) / 4;

@@ -11,13 +11,13 @@ use baremeter_protocol::{hypercall::Label, process::Regions};
 use std::collections::BTreeMap;
 
 /// A labelled sample that is being taken.
-pub struct Sample<'a> {
+pub struct Sample {
     label: Label,
     /// Its places wait here while the PMU is stopped.
-    paused: Option<Box<Places<'a>>>,
+    paused: Option<Box<Places>>,
     /// The regions of a Linux program that are open, and the places for each other set of them that has been.
     regions: Regions,
-    of_other_regions: BTreeMap<Regions, Box<Places<'a>>>,
+    of_other_regions: BTreeMap<Regions, Box<Places>>,
 }
 
 /// What is kept while a core's calls are followed. That goes on while the PMU is stopped, so that a counted
@@ -31,7 +31,7 @@ pub struct Following {
     pub has_seen_registers: bool,
 }
 
-impl<'a> Trace<'a> {
+impl Trace {
     /// Starts to follow calls afresh, or stops. Blocks may be allocated at any time, so with data it never stops.
     fn set_following(&mut self, is_wanted: bool) {
         let is_on = is_wanted || self.machine.config.hints.data.is_some();
@@ -55,18 +55,14 @@ impl<'a> Trace<'a> {
 
     /// The core starts on a segment.
     #[inline(always)]
-    pub(super) fn follow_into(&mut self, segment: &'a Segment) {
+    pub(super) fn follow_into(&mut self, segment: &'static Segment) {
         let Some(following) = &mut self.following else { return };
         let number = segment.number();
         if number >= following.is_entry.len() {
             following.is_entry.resize(number + 1, None);
         }
         let is_entry = *following.is_entry[number].get_or_insert_with(|| {
-            self.machine
-                .config
-                .hints
-                .entries
-                .contains(&EntryKey::new(segment.start, segment.code().opcodes[0]))
+            self.machine.config.hints.entries.contains(&EntryKey::new(segment.start, segment.opcodes[0]))
         });
         following.step = following.stack.enter(segment.start, is_entry);
         if let Some(places) = &mut self.core.ledger.places {

@@ -50,7 +50,7 @@ pub struct Segment {
     pub(super) is_tight_loop: bool,
     /// The index of each instruction whose accesses we are told of.
     pub(super) accesses: Vec<u16>,
-    ops: Vec<u32>,
+    pub(super) opcodes: Vec<u32>,
     /// Decoded when they are first needed, which for most code is never.
     operations: OnceLock<Box<[Operation]>>,
     number: OnceLock<usize>,
@@ -59,7 +59,7 @@ pub struct Segment {
 /// All else follows from where it starts and from its instructions.
 impl PartialEq for Segment {
     fn eq(&self, other: &Self) -> bool {
-        (self.start, &self.ops) == (other.start, &other.ops)
+        (self.start, &self.opcodes) == (other.start, &other.opcodes)
     }
 }
 
@@ -67,7 +67,7 @@ impl Eq for Segment {}
 
 impl Hash for Segment {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.start, &self.ops).hash(hasher);
+        (self.start, &self.opcodes).hash(hasher);
     }
 }
 
@@ -84,7 +84,7 @@ impl Segment {
             hidden: None,
             is_tight_loop: false,
             accesses: Vec::new(),
-            ops: Vec::new(),
+            opcodes: Vec::new(),
             operations: OnceLock::new(),
             number: OnceLock::new(),
         }
@@ -113,7 +113,7 @@ impl Segment {
                 .filter(|(_, used)| **used == MemoryUse::Gather || Access::new(0, **used, false).is_some())
                 .map(|(index, _)| index)
                 .collect(),
-            ops: ops.into(),
+            opcodes: ops.into(),
             operations: OnceLock::new(),
             number: OnceLock::new(),
         }
@@ -121,7 +121,7 @@ impl Segment {
 
     #[inline(always)]
     pub(super) fn operations(&self) -> &[Operation] {
-        self.operations.get_or_init(|| Operation::decode_all(&self.ops))
+        self.operations.get_or_init(|| Operation::decode_all(&self.opcodes))
     }
 
     /// Segments are numbered from 0, in the order in which they are first asked.
@@ -132,8 +132,8 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub(super) fn code(&self) -> Code<'_> {
-        Code { start: self.start, opcodes: &self.ops }
+    pub(super) fn code(&'static self) -> Code {
+        Code { start: self.start, opcodes: &self.opcodes }
     }
 
     #[inline(always)]

@@ -37,7 +37,7 @@ fn replaces_stack_pointer(opcode: u32) -> bool {
 impl Transfer {
     /// That of a whole segment's last instruction.
     fn of(segment: &Segment) -> Self {
-        let opcodes = segment.code().opcodes;
+        let opcodes = &segment.opcodes[..];
         let last = opcodes[opcodes.len() - 1];
         match segment.ending {
             Ending::Branch(_) if last >> 26 == 0b10_0101 => Self::Call,

@@ -82,7 +82,7 @@ fn addresses(op: u32, registers: &dyn GuestRegisters) -> Vec<u64> {
     addresses
 }
 
-impl Trace<'_> {
+impl Trace {
     /// The gather `op` is about to run, at the address that ends in `pc`.
     pub(super) fn gather(&mut self, op: u32, pc: u32, registers: &dyn GuestRegisters) {
         let access = Access::of_gather(pc);

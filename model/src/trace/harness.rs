@@ -29,7 +29,7 @@ pub struct HarnessState {
     is_idle: bool,
 }
 
-impl Trace<'_> {
+impl Trace {
     fn is_harness(&self) -> bool {
         self.machine.config.guest == Guest::Harness
     }

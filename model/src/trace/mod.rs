@@ -83,18 +83,18 @@ pub trait GuestRegisters: GeneralRegisters {
 }
 
 /// What the traces of all cores share.
-pub struct Machine<'a> {
+pub struct Machine {
     config: Config,
-    shared: SharedSide<'a>,
+    shared: SharedSide<'static>,
     pending: [PendingInvalidations; MAX_CORES],
     turns: Turns,
     transfers: Transfers,
     blocks: Mutex<Blocks>,
-    emulator: &'a dyn Emulator,
+    emulator: &'static dyn Emulator,
 }
 
-impl<'a> Machine<'a> {
-    pub fn new(config: Config, ram: &'a dyn Ram, emulator: &'a dyn Emulator) -> Self {
+impl Machine {
+    pub fn new(config: Config, ram: &'static dyn Ram, emulator: &'static dyn Emulator) -> Self {
         Self {
             shared: SharedSide::new(&config, ram),
             config,
@@ -108,11 +108,11 @@ impl<'a> Machine<'a> {
 }
 
 /// Follows one core, and drives its model.
-pub struct Trace<'a> {
-    machine: &'a Machine<'a>,
-    core: CoreModel<'a>,
+pub struct Trace {
+    machine: &'static Machine,
+    core: CoreModel,
     /// The segment that is running, and what it adds up to if it runs to its end.
-    segment: &'a Segment,
+    segment: &'static Segment,
     whole: Retired,
     /// How many of its instructions have already gone through the pipeline.
     followed: usize,
@@ -125,7 +125,7 @@ pub struct Trace<'a> {
     reservation: Reservation,
     membership: Membership,
     overflow: Overflow,
-    sample: Option<Sample<'a>>,
+    sample: Option<Sample>,
     following: Option<Box<Following>>,
     harness: HarnessState,
     /// VBAR_EL1; `None` from a write of it to the next trap or sure exception.
@@ -138,9 +138,9 @@ pub struct Trace<'a> {
     reported_caveats: Caveats,
 }
 
-impl<'a> Trace<'a> {
+impl Trace {
     /// A core fresh from reset.
-    pub fn new(machine: &'a Machine<'a>, number: usize) -> Self {
+    pub fn new(machine: &'static Machine, number: usize) -> Self {
         let mut trace = Self {
             harness: HarnessState::default(),
             machine,
@@ -169,7 +169,7 @@ impl<'a> Trace<'a> {
 
     /// The core starts on a segment, which shows how the last one ended.
     #[inline(always)]
-    pub fn enter(&mut self, segment: &'a Segment) {
+    pub fn enter(&mut self, segment: &'static Segment) {
         let is_busy = self.core.has_pending_invalidations() | self.core.is_watched;
         if std::ptr::eq(segment, self.segment) && segment.is_tight_loop && !is_busy {
             self.core.ledger.add_retired(self.whole);
@@ -198,7 +198,7 @@ impl<'a> Trace<'a> {
     }
 
     #[inline(never)]
-    fn enter_slowly(&mut self, segment: &'a Segment) {
+    fn enter_slowly(&mut self, segment: &'static Segment) {
         if self.may_be_unusual(segment) || self.core.has_pending_invalidations() {
             self.leave_with_checks(segment);
         } else {
@@ -211,7 +211,7 @@ impl<'a> Trace<'a> {
 
     /// A line counts as entered when execution runs or branches into it, wherever QEMU cuts its blocks.
     #[inline(always)]
-    fn begin(&mut self, segment: &'a Segment) {
+    fn begin(&mut self, segment: &'static Segment) {
         let enters_first_line = segment.start != self.next_pc || segment.start.is_multiple_of(LINE);
         let lines_entered = segment.later_lines + u64::from(enters_first_line);
         self.whole = Retired { instructions: segment.length(), lines_entered };
@@ -225,7 +225,7 @@ impl<'a> Trace<'a> {
 
     /// Works out how the last segment has led to this one.
     #[inline(never)]
-    fn leave_with_checks(&mut self, segment: &'a Segment) {
+    fn leave_with_checks(&mut self, segment: &'static Segment) {
         self.core.obey_pending_invalidations();
         let pc = segment.start;
         let ending = self.segment.ending;

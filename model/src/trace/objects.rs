@@ -65,7 +65,7 @@ fn frame_at(stack: &CallStack, address: u64) -> Option<u64> {
     (top.wrapping_sub(address) <= LARGEST_FRAME).then(|| stack.tree.function(node))
 }
 
-impl Trace<'_> {
+impl Trace {
     pub(super) fn blocks(&self) -> MutexGuard<'_, Blocks> {
         self.machine.blocks.lock().expect("no panic is survived")
     }
@@ -85,7 +85,7 @@ impl Trace<'_> {
         if following.stack.allocation().is_some() || !matches!(following.step, Step::Call | Step::Jump) {
             return;
         }
-        let opcodes = segment.code().opcodes;
+        let opcodes = &segment.opcodes;
         let key = EntryKey::new(segment.start, opcodes[0]);
         let allocator = self.machine.config.hints.allocators.iter().find(|allocator| {
             allocator.key == key && allocator.opcodes.iter().zip(opcodes).all(|(its, ours)| its == ours)

@@ -29,7 +29,7 @@ impl Overflow {
     }
 }
 
-impl Trace<'_> {
+impl Trace {
     /// Sets the line by what will have been counted when the running segment ends.
     #[inline(always)]
     pub(super) fn look_for_overflow(&mut self) {

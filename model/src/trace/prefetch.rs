@@ -37,7 +37,7 @@ fn address(op: u32, pc: u64, mut read: impl FnMut(u32) -> u64) -> u64 {
     read(op >> 5 & 31).wrapping_add_signed(offset)
 }
 
-impl Trace<'_> {
+impl Trace {
     /// The instruction `op` is about to run, at the address that ends in `pc`.
     pub(super) fn prefetch(&mut self, op: u32, pc: u32, registers: &dyn GuestRegisters) {
         let read = |number| registers.general(number);

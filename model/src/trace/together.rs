@@ -21,7 +21,7 @@ pub struct Membership {
     turn_ends: Option<u64>,
 }
 
-impl Trace<'_> {
+impl Trace {
     pub fn is_in_step(&self) -> bool {
         self.membership.turn_ends.is_some()
     }

@@ -15,7 +15,7 @@ const UNDEFINED: u64 = 1 << 25;
 
 tock_registers::register_bitfields!(u64, SPSR_EL2 [EL OFFSET(2) NUMBITS(2) [], nRW OFFSET(4) NUMBITS(1) []]);
 
-impl Trace<'_> {
+impl Trace {
     /// Answers a `Question::Trap` or a `Question::Fault`.
     pub fn trap(&mut self, mailbox: &mut Mailbox) {
         let el = if SPSR_EL2::EL.read(mailbox.spsr) == 0 { El::User } else { El::Os };

@@ -93,8 +93,8 @@ struct Stored {
     ready: u64,
 }
 
-pub struct MemoryWaits<'a> {
-    core: &'a Profile,
+pub struct MemoryWaits {
+    core: &'static Profile,
     /// Misses of L1D, and requests beyond L2.
     misses: Queue,
     requests: Queue,
@@ -113,7 +113,7 @@ pub struct MemoryWaits<'a> {
     /// Until then, data that has been asked for is on its way from beyond L2.
     pub busy_until: u64,
     /// While the clock is in step with other cores': the lines that pass between them, and this core's number.
-    pub in_step: Option<(&'a Transfers, usize)>,
+    pub in_step: Option<(&'static Transfers, usize)>,
     /// When the first line has come from another core, since this was last cleared.
     pub first_transfer: Option<u64>,
 }
@@ -128,14 +128,14 @@ fn words(access: &Accessed) -> impl Iterator<Item = (u64, u8)> + use<> {
     })
 }
 
-impl<'a> MemoryWaits<'a> {
+impl MemoryWaits {
     pub fn restart_links(&mut self, now: u64) {
         for link in [&mut self.to_l2, &mut self.to_l3, &mut self.to_memory] {
             link.restart(now);
         }
     }
 
-    pub fn new(core: &'a Profile) -> Self {
+    pub fn new(core: &'static Profile) -> Self {
         Self {
             core,
             misses: Queue::new(core.timing.misses),

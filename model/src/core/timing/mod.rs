@@ -45,8 +45,8 @@ struct Operands {
     late: u64,
 }
 
-pub struct Pipeline<'a> {
-    core: &'a Profile,
+pub struct Pipeline {
+    core: &'static Profile,
     pub cycle: u64,
     /// The slots of this cycle that have been used.
     slots: u64,
@@ -64,12 +64,12 @@ pub struct Pipeline<'a> {
     last_end: u64,
     pub finished: u64,
     pipes: Pipes,
-    pub memory: MemoryWaits<'a>,
+    pub memory: MemoryWaits,
     waits: Waits,
 }
 
-impl<'a> Pipeline<'a> {
-    pub fn new(core: &'a Profile, costs: &Costs) -> Self {
+impl Pipeline {
+    pub fn new(core: &'static Profile, costs: &Costs) -> Self {
         let queues = if core.timing.order == Order::Out { &costs.queues[..] } else { &[] };
         let entries = |pipes: u32| pipes as usize * core.timing.issue_queue as usize;
         Self {
