@@ -169,7 +169,9 @@ fn a_kernel_with_state_outside_its_memory_is_estimated() {
     for (line, note) in [
         ("loop.S -e @l1d", "different work"),
         ("loop.S -e instructions --repeat 2", "different work"),
-        ("roam.S", "other pages each time"),
+        ("roam.S -e @l1d", "other pages each time"),
+        ("roam.S -e instructions --repeat 2", "other pages each time"),
+        ("roam.S -e instructions --no-model", "other pages each time"),
     ] {
         let results = folder.measure(&format!("run {line}"));
         assert!(
@@ -215,9 +217,9 @@ fn prfm_fills_the_cache_that_it_names_in_every_sample_with_qemu_10_with_qemu_11(
     }
 }
 
-/// With one core the model leaves the caches and the time out of the rehearsal, and with two it does not.
+/// With one core the model says which pages a kernel has used, and with two a rehearsal finds them.
 #[test]
-fn the_rehearsal_leaves_nothing_behind_in_the_model() {
+fn a_sample_counts_the_same_with_and_without_a_rehearsal() {
     let folder = Folder::new();
     // Loads and stores all over 4 MiB, and a branch that goes either way.
     let kernel = ".global k\nk: mov x1, #3000; mov x2, #1
@@ -234,7 +236,7 @@ fn the_rehearsal_leaves_nothing_behind_in_the_model() {
 }
 
 #[test]
-fn a_kernel_that_waits_for_a_counter_gets_through_its_rehearsal() {
+fn a_kernel_may_wait_for_a_counter() {
     let kernel = ".global k\nk: mrs x1, pmevcntr0_el0; add x1, x1, #100
         1: ldr x2, [x0]; mrs x2, pmevcntr0_el0; cmp x2, x1; b.lo 1b; ret";
     let results =

@@ -7,7 +7,8 @@
 //! Only a machine that announces a [`ModelInfo`](crate::model::ModelInfo) may be called.
 
 use crate::process::Regions;
-use baremeter_kernels::layout::{MAX_RANKS, Span};
+use baremeter_kernels::layout::{MAX_RANKS, PAGE, Span};
+use core::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// The harness's code from this address up never runs in a sample that is kept, so the model need not follow it.
@@ -60,9 +61,11 @@ pub enum Hypercall {
     EmptyCaches,
     /// A shortcut to where the console's UART leads, since under QEMU each byte is a system call.
     Print { address: u64, length: u64 },
-    /// A shortcut: a rehearsal begins or ends. Its counts are thrown away and every cache is emptied after it,
-    /// so the model may leave out its data accesses and its time.
-    Rehearse(bool),
+    /// A shortcut for the rehearsal: the model starts to note which pages this core uses, or stops.
+    TrackPages(bool),
+    /// Answers with one run of those pages, as [`encode_pages`] does, and forgets it. The answer is [`DONE`] if
+    /// there are no more, and [`REFUSED`] if a rehearsal is needed after all.
+    TakePages,
 }
 
 /// A call as the `HVC` finds it.
@@ -80,8 +83,22 @@ const ABORT_GROUP: u32 = 0xc600_b005;
 const CLEAN_SPAN: u32 = 0xc600_b006;
 const EMPTY_CACHES: u32 = 0xc600_b007;
 const PRINT: u32 = 0xc600_b008;
-const REHEARSE: u32 = 0xc600_b009;
+const TRACK_PAGES: u32 = 0xc600_b009;
 const OPEN_REGIONS: u32 = 0xc600_b00a;
+const TAKE_PAGES: u32 = 0xc600_b00b;
+
+/// The most pages in one answer of [`Hypercall::TakePages`].
+pub const MOST_PAGES: u64 = PAGE - 1;
+
+/// The address of the first page, with the number of pages in its low bits.
+pub fn encode_pages(pages: Range<u64>) -> u64 {
+    pages.start | ((pages.end - pages.start) / PAGE)
+}
+
+pub fn decode_pages(answer: u64) -> Range<u64> {
+    let start = answer / PAGE * PAGE;
+    start..start + answer % PAGE * PAGE
+}
 
 const fn registers(function: u32, bytes: [u8; 4], x5_to_x7: [u64; 3]) -> CallRegisters {
     CallRegisters { x0: (u32::from_le_bytes(bytes) as u64) << 32 | function as u64, x5_to_x7 }
@@ -104,7 +121,8 @@ impl Hypercall {
             }
             Self::EmptyCaches => registers(EMPTY_CACHES, [0; 4], [0; 3]),
             Self::Print { address, length } => registers(PRINT, [0; 4], [address, length, 0]),
-            Self::Rehearse(begins) => registers(REHEARSE, [begins as u8, 0, 0, 0], [0; 3]),
+            Self::TrackPages(is_on) => registers(TRACK_PAGES, [is_on as u8, 0, 0, 0], [0; 3]),
+            Self::TakePages => registers(TAKE_PAGES, [0; 4], [0; 3]),
         }
     }
 
@@ -125,7 +143,8 @@ impl Hypercall {
             (CLEAN_SPAN, _) => Self::CleanSpan(Span { start: x5, count: x6, stride: x7 }),
             (EMPTY_CACHES, _) => Self::EmptyCaches,
             (PRINT, _) => Self::Print { address: x5, length: x6 },
-            (REHEARSE, [begins, ..]) => Self::Rehearse(begins != 0),
+            (TRACK_PAGES, [is_on, ..]) => Self::TrackPages(is_on != 0),
+            (TAKE_PAGES, _) => Self::TakePages,
             _ => return None,
         })
     }
@@ -152,7 +171,8 @@ mod tests {
             Hypercall::CleanSpan(Span { start: u64::MAX, count: 2, stride: 3 }),
             Hypercall::EmptyCaches,
             Hypercall::Print { address: 1, length: 2 },
-            Hypercall::Rehearse(true),
+            Hypercall::TrackPages(true),
+            Hypercall::TakePages,
         ] {
             assert_eq!(Hypercall::decode(call.encode()), Some(call));
         }

@@ -32,7 +32,7 @@ use baremeter_protocol::{
     sampling::Period,
 };
 
-const OTHER_PAGES_NOTE: &str = "the kernel wrote other pages each time, so its samples did different work";
+const OTHER_PAGES_NOTE: &str = "the kernel used other pages each time, so its samples did different work";
 
 /// A pass that the counters have been set to, and how their registers read then.
 struct Programmed<'a> {
@@ -64,6 +64,7 @@ pub struct Sampler<'a, 'b, 'c> {
     support: Option<&'a Support>,
     /// What the kernel's counts are net of.
     baseline: Subject,
+    has_sampled_kernel: bool,
 }
 
 impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
@@ -95,7 +96,16 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         let copies = runner.plan.kernel.program.copies();
         let samples = Samples { other_cores, caveats, copies, ..Samples::default() };
         let counters = Counters::new(pmu, support);
-        Self { runner, counters, readable, repeatability, samples, support, baseline: Subject::Baseline }
+        Self {
+            runner,
+            counters,
+            readable,
+            repeatability,
+            samples,
+            support,
+            baseline: Subject::Baseline,
+            has_sampled_kernel: false,
+        }
     }
 
     pub fn measure(mut self, task: &Task) -> Result<Samples, Failure> {
@@ -110,7 +120,7 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         }
         self.counters.pmu.clear();
         let mut pace = Pace::new(task, self.runner.is_first());
-        if self.runner.is_uploaded() {
+        if self.runner.is_uploaded() && !self.runner.track_pages() {
             let start = Clock::time();
             self.rehearse(first)?;
             pace.sample_since(start);
@@ -341,6 +351,10 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
             let counting = self.counting();
             let called = labelled(label, || self.runner.call(subject, counting))?;
             self.heartbeat();
+            if called.needs_rehearsal {
+                self.rehearse(pass)?;
+                continue;
+            }
             // PMCR_EL0's other bits are read-only, or RES1 on some cores.
             let kept_running = called.returned.control & counting.control == counting.control;
             if !kept_running || self.counters.pmu.configuration() != *configuration {
@@ -370,6 +384,10 @@ impl<'a, 'b, 'c> Sampler<'a, 'b, 'c> {
         self.samples.has_failed_to_allocate |= called.has_failed_to_allocate;
         if subject == Subject::Kernel {
             self.samples.returned = called.returned.value;
+            if self.has_sampled_kernel && called.used_a_new_page {
+                self.samples.doubt = Some(OTHER_PAGES_NOTE.into());
+            }
+            self.has_sampled_kernel = true;
         }
         let retired = instructions.map(|index| self.comparable(pass[index].0, counts[index]));
         match (&mut self.repeatability, retired, subject) {

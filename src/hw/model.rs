@@ -5,11 +5,12 @@
 use baremeter_kernels::layout::Span;
 use baremeter_protocol::{
     caveat::Caveats,
-    hypercall::{CallRegisters, DONE, Hypercall},
+    hypercall::{CallRegisters, DONE, Hypercall, REFUSED, decode_pages},
     model::ModelInfo,
 };
 use core::{
     arch::asm,
+    ops::Range,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -41,6 +42,22 @@ pub fn call(call: Hypercall) -> Option<u64> {
 /// What the model has left out on this core since it was last asked.
 pub fn take_caveats() -> Caveats {
     Caveats::from_bits_truncate(call(Hypercall::TakeCaveats).unwrap_or(0))
+}
+
+/// Has the model note which pages this core uses from now on, or no longer. Returns whether it will.
+pub fn track_pages(is_on: bool) -> bool {
+    call(Hypercall::TrackPages(is_on)) == Some(DONE)
+}
+
+/// Gives `each` the addresses of those pages since the last call. Returns `false` if some may be missing.
+pub fn take_pages(mut each: impl FnMut(Range<u64>)) -> bool {
+    loop {
+        match call(Hypercall::TakePages) {
+            Some(DONE) => return true,
+            Some(REFUSED) | None => return false,
+            Some(answer) => each(decode_pages(answer)),
+        }
+    }
 }
 
 /// Whether the model has cleaned the lines.

@@ -2,7 +2,8 @@
 //!
 //! Nothing says which pages a user's kernel uses, so a rehearsal finds out. It runs with every page
 //! forbidden, and each fault lets one more in and notes it. For the samples all pages can be read
-//! again, but a write to one that is not known to be written still faults.
+//! again, but a write to one that is not known to be written still faults. The model sees every access, so
+//! there no page is forbidden, and each call is followed by the question which pages it has used.
 
 use super::{
     cache, cpu,
@@ -12,6 +13,7 @@ use alloc::vec::Vec;
 use baremeter_firmware::platform::paging::Permission;
 use baremeter_kernels::layout::{self, PAGE, Span};
 use baremeter_protocol::fault::Fault;
+use core::ops::Range;
 use spin::mutex::SpinMutex;
 
 /// The memory that the kernels of one measurement use.
@@ -63,6 +65,27 @@ impl Snapshot {
 
     pub fn end_rehearsal(&mut self, space: &mut KernelSpace) {
         self.permit_all(space, Permission::Read);
+    }
+
+    /// The model has seen these pages used, and does not say whether they were written. They need no cleaning,
+    /// since it empties all of its caches before each sample. Returns whether any of them is new.
+    pub fn note_tracked(&mut self, space: &KernelSpace, pages: Range<u64>) -> bool {
+        let mut has_new_page = false;
+        for writable in space.writable() {
+            for page in (pages.start.max(writable.start)..pages.end.min(writable.end)).step_by(PAGE as usize)
+            {
+                has_new_page |= !self.written.contains(page);
+                self.written.insert(page);
+            }
+        }
+        has_new_page
+    }
+
+    /// Forgets all that is known, and gives all memory its first state.
+    pub fn start_afresh(&mut self, space: &mut KernelSpace) {
+        self.stop_watching(space);
+        self.restore(space);
+        *self = Self::default();
     }
 
     fn stop_protecting(&mut self, space: &mut KernelSpace) {

@@ -17,6 +17,7 @@ mod system;
 mod tally;
 mod timing;
 mod tlb;
+mod used_pages;
 mod walk;
 mod watch;
 
@@ -44,6 +45,7 @@ pub use timing::Transfers;
 use timing::latency_of;
 use tlb::Invalidation;
 pub use tlb::{MAX_L1_TLB, PendingInvalidations};
+pub use used_pages::UsedPages;
 pub use watch::Bypass;
 
 /// What an access is for.
@@ -104,6 +106,8 @@ pub struct CoreModel {
     pipeline_model: Option<Box<PipelineModel>>,
     /// What the last look in the TLBs took.
     translation_cycles: u64,
+    /// `None` unless somebody has asked for them.
+    pub used_pages: Option<UsedPages>,
 }
 
 impl CoreModel {
@@ -135,6 +139,7 @@ impl CoreModel {
             is_in_step: false,
             pipeline_model: None,
             translation_cycles: 0,
+            used_pages: None,
         };
         core.choose_what_to_watch();
         core
@@ -209,9 +214,6 @@ impl CoreModel {
 
     #[inline(always)]
     fn access_caches<const IS_STORE: bool>(&mut self, physical: u64, size: u64) {
-        if self.bypass.data_caches {
-            return;
-        }
         if !self.caches.has_common_design {
             self.access_uncommon_caches::<IS_STORE>(physical, size);
         } else if self.caches.hit::<true, IS_STORE>(physical, size) {
@@ -249,6 +251,9 @@ impl CoreModel {
         };
         let (physical, found) = self.mmu.translate(address, purpose, read);
         self.ledger.add(Item::translation(purpose, found));
+        if let (Found::ByWalk, Some(used)) = (found, &mut self.used_pages) {
+            used.note(address);
+        }
         self.translation_cycles = match found {
             Found::InL1Tlb => 0,
             Found::InL2Tlb => self.profile.l2_tlb.latency,

@@ -75,6 +75,16 @@ pub enum PmuRegister {
     Count(usize),
 }
 
+impl PmuRegister {
+    /// Whether a write of this value gives a counter another count.
+    pub fn sets_a_count(self, value: u64) -> bool {
+        match self {
+            Self::Control => PMCR_EL0::P.is_set(value) || PMCR_EL0::C.is_set(value),
+            _ => matches!(self, Self::Count(_)),
+        }
+    }
+}
+
 pub struct ModelledPmu<'a> {
     profile: &'a Profile,
     version: Version,

@@ -15,8 +15,6 @@ const MOST_EVENTS_PER_INSTRUCTION: u64 = 1 << 18;
 /// Parts of the core that are left out for the time being, because nobody will read what they would count.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Bypass {
-    /// Loads and stores stop short of the caches.
-    pub data_caches: bool,
     /// A counter's event is no reason to model the pipeline.
     pub pipeline: bool,
     /// This core's misses and write-backs go straight to memory, so they cannot evict another core's lines.
@@ -74,7 +72,7 @@ impl CoreModel {
     /// Whether an access needs [`Self::access_in_full`].
     #[inline(always)]
     pub fn needs_full_access(&self) -> bool {
-        self.models_pipeline || (self.caches.history.is_some() && !self.bypass.data_caches)
+        self.models_pipeline || self.caches.history.is_some()
     }
 
     #[inline(never)]

@@ -1,18 +1,18 @@
 //! All that the model knows of our own firmware. This file turns its hypercalls and its habits into plain
 //! requests of the core, which knows nothing of either.
 //!
-//! The shortcuts spare that firmware its slow loops, and most of the cost of a rehearsal. Any other guest is
+//! The shortcuts spare that firmware its slow loops, and the rehearsal of a kernel. Any other guest is
 //! refused them, so the loops that silicon runs are tested under `emulate`.
 
 use super::Trace;
 use crate::{
     config::Guest,
-    core::{Bypass, PmuRegister, invalidates_all_code},
+    core::{Bypass, PmuRegister, UsedPages, invalidates_all_code},
 };
 use baremeter_kernels::layout::PAGE;
 use baremeter_protocol::{
     fault::SystemAccess,
-    hypercall::{DONE, Hypercall, REFUSED},
+    hypercall::{DONE, Hypercall, MOST_PAGES, REFUSED, encode_pages},
 };
 
 /// More than the firmware ever prints in one piece.
@@ -21,8 +21,6 @@ const MOST_PRINTED: u64 = 1 << 16;
 /// Where the firmware is in its work, on one core.
 #[derive(Default)]
 pub struct HarnessState {
-    /// It runs a kernel only to learn which pages that uses.
-    is_rehearsing: bool,
     /// It has emptied L1I, as it does before each sample's warm-up, and has not written PMCR_EL0 since.
     is_warming_up: bool,
     /// It has disabled every counter, as it does on a core that waits for work.
@@ -38,22 +36,29 @@ impl Trace {
         if !self.is_harness() {
             return;
         }
-        let HarnessState { is_rehearsing, is_warming_up, is_idle } = self.harness;
+        let HarnessState { is_warming_up, is_idle } = self.harness;
         // The predictor is emptied before each warm-up, so what it would learn outside a sample is lost anyway.
         let is_in_sample = is_warming_up || self.core.pmu.is_running();
         self.core.set_bypass(Bypass {
-            data_caches: is_rehearsing,
-            pipeline: is_rehearsing || !is_in_sample,
+            pipeline: !is_in_sample,
             // An idle core wakes whenever the host lets it, and its polling must not sway a measured core's counts.
             shared_caches: is_idle && self.machine.config.cores > 1,
         });
     }
 
-    pub(super) fn before_system_instruction(&mut self, access: SystemAccess) {
+    /// Leaves it to a rehearsal to find out what a kernel does.
+    pub(super) fn give_up_tracking(&mut self) {
+        if let Some(used) = &mut self.core.used_pages {
+            used.is_incomplete = true;
+        }
+    }
+
+    /// The instruction is at `pc`, and `value` is what its register holds.
+    pub(super) fn before_system_instruction(&mut self, access: SystemAccess, pc: u64, value: u64) {
+        let is_kernels_write = pc >> 63 == 0 && !access.is_read;
         match self.core.pmu.decode(access.encoding) {
-            Some(PmuRegister::Control) => {}
-            // A kernel that looks at the counters may be waiting for one of them to move.
-            Some(_) => self.harness.is_rehearsing = false,
+            Some(register) if is_kernels_write && register.sets_a_count(value) => self.give_up_tracking(),
+            Some(_) => {}
             None => self.harness.is_warming_up |= invalidates_all_code(access.encoding) && !self.is_in_step(),
         }
         self.choose_bypass();
@@ -80,10 +85,15 @@ impl Trace {
             Hypercall::AbortGroup => return Some(self.abort_group()),
             Hypercall::CleanSpan(span) if self.is_harness() => self.core.clean_span(span),
             Hypercall::EmptyCaches if self.is_harness() => self.core.empty_caches(),
-            // With more cores, the others could see which lines this one has taken.
-            Hypercall::Rehearse(begins) if self.is_harness() && config.cores == 1 => {
-                self.harness.is_rehearsing = begins;
-                self.choose_bypass();
+            // With more cores, the others could hold a kernel's lines, which only cleaning by address takes away.
+            Hypercall::TrackPages(is_on) if self.is_harness() && config.cores == 1 => {
+                self.core.used_pages = is_on.then(UsedPages::default);
+            }
+            Hypercall::TakePages => {
+                let Some(used) = self.core.used_pages.as_mut().filter(|used| !used.is_incomplete) else {
+                    return Some(REFUSED);
+                };
+                return Some(used.take_run(MOST_PAGES).map_or(DONE, encode_pages));
             }
             Hypercall::Print { address, length }
                 if config.console_socket.is_some() && length <= MOST_PRINTED =>
@@ -93,7 +103,7 @@ impl Trace {
             }
             Hypercall::CleanSpan(_)
             | Hypercall::EmptyCaches
-            | Hypercall::Rehearse(_)
+            | Hypercall::TrackPages(_)
             | Hypercall::Print { .. } => {
                 return Some(REFUSED);
             }

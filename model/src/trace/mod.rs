@@ -319,6 +319,9 @@ impl Trace {
 
     fn note_what_is_left_out(&mut self, segment: &Segment) {
         self.caveats |= segment.caveats;
+        if segment.caveats.intersects(Caveats::HIDDEN_ACCESSES | Caveats::MEMORY_TAGS) {
+            self.give_up_tracking();
+        }
         // Any operating system reads the timer, and that leaves nothing out.
         let new = segment.caveats & !self.reported_caveats & !Caveats::CLOCK;
         if (!new.is_empty() || segment.hidden.is_some())

@@ -56,7 +56,7 @@ impl Trace {
                     self.wake_other_cores();
                 }
                 let refused = |why| if why == Refusal::Denied { mailbox.esr } else { UNDEFINED };
-                self.before_system_instruction(access);
+                self.before_system_instruction(access, mailbox.pc, mailbox.value);
                 mailbox.value = self.core.execute(access, mailbox.value, el).map_err(refused)?;
                 self.after_system_instruction(access);
                 return Ok(if access.is_read { Action::Return } else { Action::Perform });

@@ -1,6 +1,8 @@
 //! One kernel, set up on one core: how memory and caches are prepared for each call, and the checks
 //! around it. Of cores that run together, the first prepares the memory for all.
 
+mod pages;
+
 use super::resources::SharedResources;
 use crate::hw::{
     callee::Callee,
@@ -25,10 +27,10 @@ use baremeter_protocol::{
     caveat::Caveats,
     fault::Fault,
     geometry::Cache,
-    hypercall::Hypercall,
     plan::{CacheState, Plan},
     program::{Arguments, Program},
 };
+use pages::Tracking;
 
 /// Addresses this far apart share a set in any L1, also in one whose shape is hidden from us.
 const LARGEST_L1_WAY: u64 = 64 << 10;
@@ -61,6 +63,10 @@ pub struct Called {
     pub returned: Returned,
     pub disturbances: Disturbances,
     pub has_failed_to_allocate: bool,
+    /// The model could not tell all that the kernel did, so the call must be rehearsed and made again.
+    pub needs_rehearsal: bool,
+    /// The model has seen it use a page that no earlier call had.
+    pub used_a_new_page: bool,
     /// What the model left out.
     pub caveats: Caveats,
 }
@@ -86,6 +92,7 @@ pub struct KernelRunner<'a, 'b> {
     thread_pointer: u64,
     /// The type that the test regions should have.
     attribute: u8,
+    tracking: Tracking,
 }
 
 /// Does `work` while no other core of the group does its own.
@@ -166,6 +173,7 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
             caches,
             thread_pointer: 0,
             attribute,
+            tracking: Tracking::Off,
         })
     }
 
@@ -225,31 +233,6 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
             self.thread_pointer = registers::thread_pointer();
         }
         Ok(())
-    }
-
-    /// Runs an uploaded kernel as a sample would, to learn which pages it uses. Returns whether it
-    /// reached its end. If it did not, a real sample shows whether that was the kernel's own fault.
-    pub fn rehearse(&mut self, counting: Counting) -> Result<bool, Failure> {
-        self.snapshot_once(Snapshot::begin_rehearsal);
-        model::call(Hypercall::Rehearse(true));
-        let ending = self.run_first(self.call_for(Subject::Kernel, counting)).and_then(|call| {
-            self.wait_for_others()?;
-            self.enter(call)
-        });
-        model::call(Hypercall::Rehearse(false));
-        let reached_its_end = match ending {
-            // The rest of a group must be stopped, and that is for good.
-            Err(stop) if self.member.is_some() => return Err(stop),
-            _ => ending.is_ok(),
-        };
-        self.snapshot_once(Snapshot::end_rehearsal);
-        self.wait_for_others()?;
-        // The page tables have been written all over.
-        in_turn(self.member, || self.flush(self.cleaning.levels_at_first));
-        match ending {
-            Err(stop) if self.keys.as_ref().is_some_and(|keys| keys.is_cancelled) => Err(stop),
-            _ => Ok(reached_its_end),
-        }
     }
 
     fn flush(&self, levels: usize) {
@@ -313,6 +296,9 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
         on_overflow: Option<&mut OverflowHandler>,
     ) -> Result<Called, Failure> {
         self.snapshot_once(Snapshot::restore);
+        if self.tracking == Tracking::UpToDate {
+            self.tracking = Tracking::Behind;
+        }
         if self.constructors.or(self.setup).is_some() {
             model::take_caveats();
         }
@@ -346,12 +332,21 @@ impl<'a, 'b> KernelRunner<'a, 'b> {
         let caveats = model::take_caveats() | earlier;
         let returned = returned.map_err(|fault| self.blame(fault))?;
         self.check_memory_type()?;
+        let used_a_new_page = self.take_tracked_pages();
+        let needs_rehearsal = self.tracking == Tracking::Behind;
         // What disturbs one core of a group disturbs them all.
         let wrote_a_new_page = self.agree(self.faults() != faults)?;
         let has_failed_to_allocate = self.has_failed_to_allocate();
         let took_a_key = self.agree(self.interrupts() != interrupts)?;
         let disturbances = Disturbances { took_a_key, wrote_a_new_page, had_company: !ran_alone };
-        Ok(Called { returned, disturbances, has_failed_to_allocate, caveats })
+        Ok(Called {
+            returned,
+            disturbances,
+            has_failed_to_allocate,
+            needs_rehearsal,
+            used_a_new_page,
+            caveats,
+        })
     }
 
     fn interrupts(&self) -> u32 {
@@ -394,6 +389,9 @@ impl Drop for KernelRunner<'_, '_> {
         cpu::restore_translation();
         kernel_space::enter();
         self.snapshot_once(Snapshot::clean);
+        if self.stop_tracking() {
+            self.stop_watching_memory();
+        }
         self.snapshot_once(Snapshot::finish);
         if matches!(self.plan.kernel.program, Program::BuiltIn(_)) {
             let mut written = Pages::default();
