@@ -152,7 +152,7 @@ impl CoreModel {
             let own;
             (own, rest) = rest.split_at(rest.iter().take_while(|access| access.pc == pc as u32).count());
             ledger.blame(pc as u32);
-            ledger.time(pipeline, |pipeline, time| pipeline.run(costs, operation, own, time));
+            ledger.time(pipeline, |pipeline, time| pipeline.run::<true>(costs, operation, own, time));
             ledger.add_instruction_events(operation.events);
             if let Some(first) = own.first().filter(|first| first.purpose != Purpose::Prefetch) {
                 count_kind_of_access(ledger, operation, first.address);
@@ -229,7 +229,12 @@ impl CoreModel {
         if let Some(pipeline_model) = self.pipeline_model.as_mut().filter(|_| self.models_pipeline) {
             self.ledger.time(&mut pipeline_model.pipeline, |pipeline, time| {
                 if let Some(form) = form {
-                    pipeline.run(&pipeline_model.costs, &Operation { form, ..Operation::NOTHING }, &[], time);
+                    pipeline.run::<true>(
+                        &pipeline_model.costs,
+                        &Operation { form, ..Operation::NOTHING },
+                        &[],
+                        time,
+                    );
                 }
                 pipeline.drain(time);
             });

@@ -27,11 +27,15 @@ pub struct Cost {
     pub is_first: bool,
     demands: [Demand; MAX_OPERATIONS],
     demand_count: u8,
-    /// The issue queue in which it waits, if it needs a pipe.
-    pub queue: Option<u16>,
+    /// The set of pipes of its one operation, if that takes one cycle. Nearly every instruction is like this.
+    pub only_set: Option<u16>,
+    /// The issue queue in which it waits, or [`Self::NO_QUEUE`] if it needs no pipe.
+    pub queue: u16,
 }
 
 impl Cost {
+    pub const NO_QUEUE: u16 = u16::MAX;
+
     #[inline(always)]
     pub fn demands(&self) -> &[Demand] {
         &self.demands[..usize::from(self.demand_count).min(MAX_OPERATIONS)]
@@ -83,7 +87,8 @@ impl Costs {
                 is_first: *is_first,
                 demands,
                 demand_count: pipes.len() as u8,
-                queue: queues.iter().position(feeds).map(|queue| queue as u16),
+                only_set: None,
+                queue: queues.iter().position(feeds).map_or(Cost::NO_QUEUE, |queue| queue as u16),
             };
             // The pipes are 128 bits wide, so a longer vector takes several.
             let mut scalable = plain;
@@ -92,7 +97,10 @@ impl Costs {
                     demand.cycles *= 2;
                 }
             }
-            [plain, scalable]
+            [plain, scalable].map(|cost| match *cost.demands() {
+                [Demand { set, cycles: 1 }] => Cost { only_set: Some(set), ..cost },
+                _ => cost,
+            })
         };
         Self { by_form: Form::ALL.iter().map(of_form).collect(), sets, queues }
     }

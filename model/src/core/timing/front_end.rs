@@ -1,6 +1,7 @@
 //! When the front end has each instruction. It fetches so many in a cycle, and a taken branch ends that cycle's.
 
 use crate::{attribution::Wait, isa::Branch, profile::FetchDesign};
+use std::hint::select_unpredictable;
 
 /// The front end goes on fetching while the back end is busy, by up to this many cycles. That is assumed.
 const RUNS_AHEAD: u64 = 4;
@@ -24,11 +25,13 @@ impl FrontEnd {
 
     /// When it has the next instruction.
     #[inline(always)]
-    pub fn next(&mut self) -> u64 {
-        if self.left == 0 {
-            self.restart_at(self.cycle + 1, Wait::Width);
+    pub fn next<const STALLS: bool>(&mut self) -> u64 {
+        let is_used_up = self.left == 0;
+        if STALLS && is_used_up {
+            self.delayed_by = Wait::Width;
         }
-        self.left -= 1;
+        self.cycle += u64::from(is_used_up);
+        self.left = select_unpredictable(is_used_up, self.design.width, self.left) - 1;
         self.cycle
     }
 

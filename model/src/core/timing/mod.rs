@@ -5,6 +5,8 @@
 //! An instruction enters when the front end has it, a slot of that cycle is free, and the reorder buffer and its
 //! issue queue have room. It starts when its operands and its pipes are ready. The clock is the cycle in which the
 //! last one entered, and every slot that went unused is put down to the front end or to the back end.
+//!
+//! Without `STALLS`, a method only moves the clock, and adds nothing to its `time`. That is much quicker.
 
 mod channel;
 mod costs;
@@ -32,6 +34,7 @@ use memory::{MemoryWaits, is_split};
 use pipes::{Booking, Pipes};
 use queue::IssueQueue;
 use registers::{Producer, Scoreboard};
+use std::hint::select_unpredictable;
 pub use time::{Side, Time};
 pub use transfers::Transfers;
 use waits::{Passage, Waits};
@@ -47,6 +50,10 @@ struct Operands {
 
 pub struct Pipeline {
     core: &'static Profile,
+    /// Of its figures, those that every instruction needs. `fusions` has a bit for each.
+    width: u64,
+    is_in_order: bool,
+    fusions: u8,
     pub cycle: u64,
     /// The slots of this cycle that have been used.
     slots: u64,
@@ -74,6 +81,9 @@ impl Pipeline {
         let entries = |pipes: u32| pipes as usize * core.timing.issue_queue as usize;
         Self {
             core,
+            width: core.timing.width,
+            is_in_order: core.timing.order == Order::In,
+            fusions: core.timing.fusions.iter().fold(0, |bits, &fusion| bits | 1 << fusion as u8),
             cycle: 0,
             slots: 0,
             front_end: FrontEnd::new(core.fetch),
@@ -92,12 +102,15 @@ impl Pipeline {
     }
 
     #[inline(always)]
-    fn stall(&mut self, until: u64, side: Side, time: &mut Time) {
-        if until > self.cycle {
+    fn stall<const STALLS: bool>(&mut self, until: u64, side: Side, time: &mut Time) {
+        if !STALLS {
+            self.slots = select_unpredictable(until > self.cycle, 0, self.slots);
+            self.cycle = self.cycle.max(until);
+        } else if until > self.cycle {
             let cycles = until - self.cycle;
             let whole = cycles - u64::from(self.slots > 0);
             time.cycles += cycles;
-            time.stalled_slots[side as usize] += cycles * self.core.timing.width - self.slots;
+            time.stalled_slots[side as usize] += cycles * self.width - self.slots;
             time.stalled_cycles[side as usize] += whole;
             if side == Side::Back {
                 time.memory_cycles += whole.min(self.memory.busy_until.saturating_sub(until - whole));
@@ -109,56 +122,64 @@ impl Pipeline {
 
     /// Moves on to the next cycle, if this one is full.
     #[inline(always)]
-    fn find_slot(&mut self, time: &mut Time) {
-        if self.slots == self.core.timing.width {
+    fn find_slot<const STALLS: bool>(&mut self, time: &mut Time) {
+        if self.slots == self.width {
             self.cycle += 1;
             self.slots = 0;
-            time.cycles += 1;
+            time.cycles += u64::from(STALLS);
             self.waits.entry = Wait::Width;
         }
     }
 
     /// Takes the slots of an instruction after its first. No other instruction enters in them, so they are stalled.
     #[inline(never)]
-    fn take_more_slots(&mut self, count: u32, time: &mut Time) {
+    fn take_more_slots<const STALLS: bool>(&mut self, count: u32, time: &mut Time) {
         for _ in 0..count {
-            self.find_slot(time);
+            self.find_slot::<STALLS>(time);
             self.slots += 1;
-            time.stalled_slots[Side::Back as usize] += 1;
+            time.stalled_slots[Side::Back as usize] += u64::from(STALLS);
         }
     }
 
     /// Waits until the next instruction can enter, if it needs an entry of this issue queue.
     #[inline(always)]
-    fn enter(&mut self, queue: Option<u16>, time: &mut Time) {
-        self.find_slot(time);
-        let queue = queue.and_then(|queue| self.issue_queues.get(usize::from(queue)));
+    fn enter<const STALLS: bool>(&mut self, queue: u16, time: &mut Time) {
+        let queue = self.issue_queues.get(usize::from(queue));
         let has_room = self.reorder_buffer[self.oldest].max(queue.map_or(0, IssueQueue::has_room_at));
+        let fetched = self.front_end.next::<STALLS>();
+        self.find_slot::<STALLS>(time);
+        if !STALLS {
+            let soonest = has_room.max(self.blocked).max(fetched);
+            if soonest > self.cycle {
+                self.cycle = soonest;
+                self.slots = 0;
+            }
+            return;
+        }
         if has_room.max(self.blocked) > self.cycle {
             self.waits.entry = if has_room > self.blocked { self.waits.last } else { self.blocked_by };
-            self.stall(has_room.max(self.blocked), Side::Back, time);
+            self.stall::<true>(has_room.max(self.blocked), Side::Back, time);
         }
-        let fetched = self.front_end.next();
         if fetched > self.cycle {
             self.waits.entry = self.front_end.delayed_by;
-            self.stall(fetched, Side::Front, time);
+            self.stall::<true>(fetched, Side::Front, time);
         }
     }
 
     /// Finds an instruction its pipes, once its operands are `ready`.
     #[inline(always)]
-    fn issue(&mut self, cost: &Cost, mut ready: u64, time: &mut Time) -> Booking {
-        if self.core.timing.order == Order::In {
+    fn issue<const STALLS: bool>(&mut self, cost: &Cost, mut ready: u64, time: &mut Time) -> Booking {
+        if self.is_in_order {
             ready = ready.max(self.cycle + u64::from(cost.is_first && self.slots > 0));
             // Its operations start together, and nothing passes it until then.
             for demand in cost.demands() {
                 ready = self.pipes.first_free(demand.set, ready);
             }
-            self.stall(ready, Side::Back, time);
+            self.stall::<STALLS>(ready, Side::Back, time);
         }
-        let booking = self.pipes.book(cost.demands(), ready);
+        let booking = self.pipes.book::<STALLS>(cost, ready);
         if booking.start > self.cycle
-            && let Some(queue) = cost.queue.and_then(|queue| self.issue_queues.get_mut(usize::from(queue)))
+            && let Some(queue) = self.issue_queues.get_mut(usize::from(cost.queue))
         {
             queue.hold_until(booking.start);
         }
@@ -166,26 +187,27 @@ impl Pipeline {
     }
 
     /// When an instruction that has its pipes at `start` is done with memory.
-    #[inline(never)]
+    #[inline(always)]
     fn access(&mut self, cost: &Cost, accesses: &[Accessed], mut start: u64, operands: &Operands) -> u64 {
         let is_store = accesses[0].purpose == Purpose::Store;
-        if let Some(first) = cost.demands().first().filter(|_| is_split(accesses, self.core)) {
-            self.pipes.take(first.set, start);
+        if is_split(accesses, self.core)
+            && let Some(first) = cost.demands().first()
+        {
+            self.pipes.take_once_more(first.set, start);
             start += if is_store { 0 } else { self.core.timing.unaligned };
         }
         if !is_store {
             return self.memory.wait_for(accesses, start, start) + u64::from(cost.latency);
         }
         // A store that can pass others asks for its line without waiting for its data.
-        if self.core.timing.order == Order::Out && operands.late > operands.ready {
-            start = operands.ready;
-        }
+        start =
+            select_unpredictable(!self.is_in_order && operands.late > operands.ready, operands.ready, start);
         self.memory.wait_for(accesses, start, operands.late + u64::from(cost.late))
     }
 
     /// Takes an instruction through its pipes, and sets `last_end`.
     #[inline(always)]
-    fn execute(
+    fn execute<const STALLS: bool>(
         &mut self,
         costs: &Costs,
         operation: &Operation,
@@ -193,14 +215,14 @@ impl Pipeline {
         time: &mut Time,
     ) -> Passage {
         let cost = costs.of(operation.form, operation.events.has(InstructionEvent::Sve));
-        self.enter(cost.queue, time);
+        self.enter::<STALLS>(cost.queue, time);
         let entered = self.cycle;
         let operands = Operands {
-            ready: self.registers.latest_if_early(&operation.sources, cost.early.into()).max(self.cycle),
-            late: self.registers.latest(&operation.late_sources),
+            ready: self.registers.latest_source(&operation.sources, cost.early.into()).max(self.cycle),
+            late: self.registers.latest::<1>(&operation.late_sources),
         };
         let ready = operands.ready.max(operands.late.saturating_sub(cost.lead.into()));
-        let Booking { start, last } = self.issue(cost, ready, time);
+        let Booking { start, last } = self.issue::<STALLS>(cost, ready, time);
         self.slots += 1;
         let mut end = (start + u64::from(cost.latency)).max(last + u64::from(cost.latency > 0));
         // A load that was waited for counts as memory's even if it hits.
@@ -211,7 +233,7 @@ impl Pipeline {
         }
         if operation.updated_base != Register::NONE {
             let update = costs.of(Form::Writeback, false);
-            let start = self.pipes.book(update.demands(), operands.ready.max(self.cycle)).start;
+            let start = self.pipes.book::<STALLS>(update, operands.ready.max(self.cycle)).start;
             self.registers.write(
                 &[operation.updated_base],
                 start + u64::from(update.latency),
@@ -219,7 +241,7 @@ impl Pipeline {
             );
         }
         if cost.slots > 1 {
-            self.take_more_slots(cost.slots - 1, time);
+            self.take_more_slots::<STALLS>(cost.slots - 1, time);
         }
         if matches!(operation.form, Form::Barrier | Form::Restart) {
             end = self.hold_back(operation.form, end);
@@ -230,25 +252,31 @@ impl Pipeline {
 
     /// Takes the next instruction, with the accesses that it made.
     #[inline(always)]
-    pub fn run(&mut self, costs: &Costs, operation: &Operation, accesses: &[Accessed], time: &mut Time) {
+    pub fn run<const STALLS: bool>(
+        &mut self,
+        costs: &Costs,
+        operation: &Operation,
+        accesses: &[Accessed],
+        time: &mut Time,
+    ) {
         let cycle = self.cycle;
         // The second of a fused pair takes a slot, and is done when the first is.
-        let passage = if operation.fusion.is_some_and(|fusion| self.core.timing.fusions.contains(&fusion)) {
-            self.enter(None, time);
+        let passage = if operation.fusion.is_some_and(|fusion| self.fusions >> fusion as u8 & 1 == 1) {
+            self.enter::<STALLS>(Cost::NO_QUEUE, time);
             self.slots += 1;
             self.last_end = self.last_end.max(self.cycle + 1);
             Passage { entered: self.cycle, ready: self.cycle, start: self.cycle, soonest_end: self.last_end }
         } else {
-            self.execute(costs, operation, accesses, time)
+            self.execute::<STALLS>(costs, operation, accesses, time)
         };
-        if self.pipes.log.is_some() {
+        if STALLS && self.pipes.log.is_some() {
             self.explain(operation, passage, cycle);
         }
         let producer = if accesses.is_empty() { Producer::Computation } else { Producer::Load };
         self.registers.write(&operation.results, self.last_end, producer);
         self.finished = self.finished.max(self.last_end);
         self.reorder_buffer[self.oldest] = self.finished;
-        self.oldest = if self.oldest + 1 == self.reorder_buffer.len() { 0 } else { self.oldest + 1 };
+        self.oldest = select_unpredictable(self.oldest + 1 == self.reorder_buffer.len(), 0, self.oldest + 1);
     }
 
     /// Puts the cycles that an instruction has added down to its waits. The clock was at `cycle` before it.
@@ -256,7 +284,7 @@ impl Pipeline {
     fn explain(&mut self, operation: &Operation, passage: Passage, cycle: u64) {
         let sources = [&operation.sources[..], &operation.late_sources];
         let operand = if self.registers.is_latest_loaded(sources) { Wait::Memory } else { Wait::Register };
-        if self.core.timing.order == Order::In {
+        if self.is_in_order {
             self.waits.in_order(passage, cycle, self.cycle, operand);
         } else if self.last_end > self.finished {
             self.waits.out_of_order(passage, self.finished, self.last_end, operand);
@@ -313,6 +341,6 @@ impl Pipeline {
 
     /// Lets everything finish, so that the time so far is all accounted for.
     pub fn drain(&mut self, time: &mut Time) {
-        self.stall(self.finished.max(self.cycle + u64::from(self.slots > 0)), Side::Back, time);
+        self.stall::<true>(self.finished.max(self.cycle + u64::from(self.slots > 0)), Side::Back, time);
     }
 }

@@ -1,7 +1,7 @@
 //! A calendar of the pipes: which are taken in each of the cycles ahead.
 
-use super::costs::{Demand, PipeSet};
-use std::ops::Range;
+use super::costs::{Cost, Demand, PipeSet};
+use std::{hint::select_unpredictable, ops::Range};
 
 /// How many cycles ahead pipes can be booked. A booking further away than that is forgotten.
 const HORIZON: usize = 512;
@@ -37,60 +37,71 @@ impl Pipes {
 
     /// The first cycle from `from` on in which any pipes of the set are free, and those pipes.
     #[inline(always)]
-    fn search(&mut self, set: u16, from: u64) -> (u64, PipeSet) {
+    fn search(&mut self, set: u16, from: u64) -> (Cycle, PipeSet) {
         let set = &mut self.sets[usize::from(set)];
-        let is_known = (set.full.start..=set.full.end).contains(&from);
-        let mut number = if is_known { set.full.end } else { from };
-        set.full.start = if is_known { set.full.start } else { from };
+        let mut number = from;
+        if (set.full.start..=set.full.end).contains(&from) {
+            number = set.full.end;
+        } else {
+            set.full.start = from;
+        }
         loop {
-            let cycle = &mut self.cycles[number as usize % HORIZON];
-            // Whether a place is left from an earlier lap is hard to predict, so it is cleared with no branch.
-            cycle.taken &= PipeSet::from(cycle.number == number).wrapping_neg();
-            cycle.number = number;
-            let free = set.pipes & !cycle.taken;
+            let place = &self.cycles[number as usize % HORIZON];
+            // The place may be left from an earlier lap.
+            let taken = select_unpredictable(place.number == number, place.taken, 0);
+            let free = set.pipes & !taken;
             if free != 0 {
                 set.full.end = number;
-                return (number, free);
+                return (Cycle { number, taken }, free);
             }
             number += 1;
         }
     }
 
     #[inline(always)]
+    fn put(&mut self, cycle: Cycle) -> u64 {
+        self.cycles[cycle.number as usize % HORIZON] = cycle;
+        cycle.number
+    }
+
+    #[inline(always)]
     pub fn first_free(&mut self, set: u16, from: u64) -> u64 {
-        self.search(set, from).0
+        let (cycle, _) = self.search(set, from);
+        self.put(cycle)
     }
 
     /// Takes a pipe of the set in the first cycle that has one free, and returns that cycle.
     #[inline(always)]
-    pub fn take(&mut self, set: u16, from: u64) -> u64 {
-        let (cycle, free) = self.search(set, from);
-        self.cycles[cycle as usize % HORIZON].taken |= free & free.wrapping_neg();
-        if let Some(log) = &mut self.log {
+    fn take<const MAY_LOG: bool>(&mut self, set: u16, from: u64) -> u64 {
+        let (mut cycle, free) = self.search(set, from);
+        cycle.taken |= free & free.wrapping_neg();
+        if MAY_LOG && let Some(log) = &mut self.log {
             log.push(free.trailing_zeros() as u8);
         }
-        cycle
+        self.put(cycle)
+    }
+
+    #[inline(never)]
+    pub fn take_once_more(&mut self, set: u16, from: u64) {
+        self.take::<true>(set, from);
     }
 
     /// Books an instruction's operations. Returns the cycle in which all have begun, and the last that they take.
     #[inline(always)]
-    pub fn book(&mut self, demands: &[Demand], ready: u64) -> Booking {
-        // Nearly every instruction is like this.
-        if let [Demand { set, cycles: 1 }] = *demands {
-            let start = self.take(set, ready);
-            return Booking { start, last: start };
-        }
-        self.book_several(demands, ready)
+    pub fn book<const MAY_LOG: bool>(&mut self, cost: &Cost, ready: u64) -> Booking {
+        let Some(set) = cost.only_set else { return self.book_several(cost.demands(), ready) };
+        let start = self.take::<MAY_LOG>(set, ready);
+        Booking { start, last: start }
     }
 
     #[inline(never)]
     fn book_several(&mut self, demands: &[Demand], ready: u64) -> Booking {
         let mut booking = Booking { start: ready, last: ready };
         for demand in demands {
-            let mut cycle = self.take(demand.set, ready);
+            let mut cycle = self.take::<true>(demand.set, ready);
             booking.start = booking.start.max(cycle);
             for _ in 1..demand.cycles {
-                cycle = self.take(demand.set, cycle);
+                cycle = self.take::<true>(demand.set, cycle);
             }
             booking.last = booking.last.max(cycle);
         }
@@ -113,14 +124,14 @@ mod tests {
     #[test]
     fn sets_that_overlap_share_their_pipes() {
         let mut pipes = Pipes::new(&[0b11, 0b10]);
-        let starts =
-            [SECOND_THRICE, ANY, ANY, SECOND_THRICE, ANY].map(|demand| pipes.book(&[demand], 10).start);
+        let starts = [SECOND_THRICE, ANY, ANY, SECOND_THRICE, ANY]
+            .map(|demand| pipes.book_several(&[demand], 10).start);
         assert_eq!(starts, [10, 10, 11, 13, 12]);
     }
 
     #[test]
     fn a_later_instruction_takes_a_cycle_that_an_earlier_one_was_not_ready_for() {
         let mut pipes = Pipes::new(&[0b1]);
-        assert_eq!([20, 5, 5, 20].map(|ready| pipes.book(&[ANY], ready).start), [20, 5, 6, 21]);
+        assert_eq!([20, 5, 5, 20].map(|ready| pipes.book_several(&[ANY], ready).start), [20, 5, 6, 21]);
     }
 }

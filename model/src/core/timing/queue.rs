@@ -7,16 +7,18 @@ pub struct IssueQueue {
     /// The ring is larger than the queue, so that a place is found by a mask.
     first: usize,
     entries: usize,
+    /// What the first place has.
+    has_room_at: u64,
 }
 
 impl IssueQueue {
     pub fn new(entries: usize) -> Self {
-        Self { free_at: vec![0; (entries + 1).next_power_of_two()], first: 0, entries }
+        Self { free_at: vec![0; (entries + 1).next_power_of_two()], first: 0, entries, has_room_at: 0 }
     }
 
     #[inline(always)]
     pub fn has_room_at(&self) -> u64 {
-        self.free_at[self.first & (self.free_at.len() - 1)]
+        self.has_room_at
     }
 
     /// Takes the entry that is free first, until a later cycle.
@@ -32,6 +34,7 @@ impl IssueQueue {
         }
         ring[place & mask] = cycle;
         self.first += 1;
+        self.has_room_at = ring[self.first & mask];
     }
 }
 

@@ -26,16 +26,20 @@ impl Scoreboard {
         Self { ready: [0; 256], producers: [Producer::Computation; 256] }
     }
 
+    /// Most lists have no more than the `USUAL` registers. Those places are read whether they hold one or not,
+    /// which spares the host a branch that it would often mispredict.
     #[inline(always)]
-    pub fn latest(&self, registers: &[Register]) -> u64 {
-        named(registers).fold(0, |latest, register| latest.max(self.ready[register]))
+    pub fn latest<const USUAL: usize>(&self, registers: &[Register]) -> u64 {
+        let (usual, rest) = registers.split_at(USUAL);
+        let all = usual.iter().map(|register| usize::from(register.0)).chain(named(rest));
+        all.fold(0, |latest, register| latest.max(self.ready[register]))
     }
 
     /// The same, for an instruction that needs what has been computed so many cycles `early`.
     #[inline(always)]
-    pub fn latest_if_early(&self, registers: &[Register], early: u64) -> u64 {
+    pub fn latest_source(&self, registers: &[Register], early: u64) -> u64 {
         if early == 0 {
-            return self.latest(registers);
+            return self.latest::<3>(registers);
         }
         let ready = |register: usize| {
             self.ready[register] + if self.producers[register] == Producer::Computation { early } else { 0 }
@@ -51,9 +55,15 @@ impl Scoreboard {
 
     #[inline(always)]
     pub fn write(&mut self, registers: &[Register], ready: u64, producer: Producer) {
-        for register in named(registers) {
+        // As in `latest`, the first place is written whatever it holds.
+        let mut write = |register: usize| {
             self.ready[register] = ready;
             self.producers[register] = producer;
+        };
+        write(registers[0].0.into());
+        for register in named(&registers[1..]) {
+            write(register);
         }
+        self.ready[usize::from(Register::NONE.0)] = 0;
     }
 }
