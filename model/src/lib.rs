@@ -19,6 +19,7 @@ pub mod isa;
 mod memory;
 pub mod profile;
 pub mod trace;
+mod worker;
 
 pub use crate::core::{is_of_time, model_info};
 pub use memory::{OneSet, Ram};

@@ -50,6 +50,11 @@ pub fn needs_pipeline(event: Event) -> bool {
     NOTHING.of_instructions(event).is_some() || is_of_time(event)
 }
 
+/// Whether it also needs to know what kind each instruction is, and not only what branches did.
+pub fn needs_kinds(event: Event) -> bool {
+    NOTHING.of_instructions(event).is_some() && !matches!(event, BR_MIS_PRED | BR_MIS_PRED_RETIRED)
+}
+
 impl RawCounts {
     fn accessed(&self, purposes: &[Purpose], places: &[Served]) -> u64 {
         purposes

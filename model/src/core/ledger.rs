@@ -16,10 +16,8 @@ use crate::{
 pub struct Ledger {
     pub raw_counts: RawCounts,
     pub places: Option<Box<Places>>,
-    /// Each costs time for every instruction, so the places get them only if somebody will read them: what it has
-    /// waited for, and what kind of instruction it is.
+    /// What an instruction has waited for costs time to find, so the places get it only if somebody will read it.
     pub places_need_delays: bool,
-    pub places_need_kinds: bool,
 }
 
 impl Ledger {
@@ -86,12 +84,7 @@ impl Ledger {
     #[inline(always)]
     pub fn add_instruction_events(&mut self, events: InstructionEvents) {
         for index in events.indices() {
-            let item = Item::instruction_event(index);
-            if self.places_need_kinds {
-                self.add(item);
-            } else {
-                self.raw_counts[item] += 1;
-            }
+            self.add(Item::instruction_event(index));
         }
     }
 

@@ -32,17 +32,17 @@ use fetched::FetchedLines;
 use ledger::Ledger;
 use mmu::{Found, Mmu};
 pub use pipeline_model::Exit;
-use pipeline_model::PipelineModel;
+use pipeline_model::{Needs, PipelineModel};
 pub use places::{Code, Places};
 use pmu::ModelledPmu;
 pub use pmu::{PmuRegister, model_info};
 pub use predictor::{MAX_HISTORY, MAX_TABLES};
 use raw_counts::Item;
 pub use raw_counts::RawCounts;
-use std::ops::Range;
+use std::{cell::OnceCell, ops::Range, sync::Arc};
 pub use system::{Refusal, invalidates_all_code, is_broadcast_tlbi};
 pub use timing::Transfers;
-use timing::latency_of;
+use timing::{Costs, latency_of};
 use tlb::Invalidation;
 pub use tlb::{MAX_L1_TLB, PendingInvalidations};
 pub use used_pages::UsedPages;
@@ -99,6 +99,10 @@ pub struct CoreModel {
     next_look_for_overflow: u64,
     /// Each instruction goes through the [`PipelineModel`].
     pub models_pipeline: bool,
+    /// That is all that is watched, and nobody looks at the clock before the next trap or exception.
+    pub may_lag: bool,
+    needs: Needs,
+    costs: OnceCell<Arc<Costs>>,
     bypass: Bypass,
     /// The core takes turns with others, by its clock.
     is_in_step: bool,
@@ -135,6 +139,9 @@ impl CoreModel {
             may_interrupt: false,
             next_look_for_overflow: 0,
             models_pipeline: false,
+            may_lag: false,
+            needs: Needs::default(),
+            costs: OnceCell::new(),
             bypass: Bypass::default(),
             is_in_step: false,
             pipeline_model: None,
@@ -274,10 +281,8 @@ impl CoreModel {
     /// Everything since the last call of this or of [`Self::take_raw_counts`] happened at `el`.
     pub fn count_at(&mut self, el: El) {
         self.obey_snoops();
-        self.drain(None);
-        self.pmu.count(&self.ledger.raw_counts, el);
-        self.ledger.raw_counts = RawCounts::default();
-        self.next_look_for_overflow = 0;
+        let raw_counts = self.take_raw_counts();
+        self.pmu.count(&raw_counts, el);
     }
 
     /// Takes the raw counts, for a caller who will only learn later at which level they happened.

@@ -5,36 +5,29 @@ use super::{
     CoreModel, Purpose,
     ledger::Ledger,
     predictor::Predictor,
-    timing::{Accessed, Costs, Pipeline, Transfers},
+    raw_counts::Item,
+    timing::{Accessed, Backlog, CaughtUp, Costs, Pipeline, Resolved, Stretch, Transfers, accesses_of},
 };
 use crate::{
     isa::{Branch, Form, InstructionEvent, Operation},
     memory::{AccessResult, CacheEvent, CacheEvents, Served, line_of},
-    profile::Profile,
 };
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 pub struct PipelineModel {
     predictor: Predictor,
-    costs: Costs,
-    pipeline: Pipeline,
-    /// The accesses of the instructions that have not retired yet.
-    accesses: Vec<Accessed>,
+    backlog: Backlog,
     /// The fetched lines that have missed L1I or its TLB, in order, each with the cycles that the miss takes.
     pub slow_lines: VecDeque<(u64, u64)>,
 }
 
-impl PipelineModel {
-    pub fn new(profile: &'static Profile) -> Box<Self> {
-        let costs = Costs::new(profile);
-        Box::new(Self {
-            predictor: Predictor::new(&profile.predictor),
-            pipeline: Pipeline::new(profile, &costs),
-            costs,
-            accesses: Vec::new(),
-            slow_lines: VecDeque::new(),
-        })
-    }
+/// What the counters or the places want of the pipeline, besides cycles and what branches did.
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    /// What kind each instruction is.
+    pub kinds: bool,
+    /// What the slots that went unused have waited for.
+    pub stalls: bool,
 }
 
 /// Where execution went after some instructions.
@@ -46,13 +39,15 @@ pub struct Exit {
     pub is_backward: bool,
 }
 
-/// Counts what shows only once an instruction has accessed memory, from `address` on.
+/// Counts what kind of instruction it is, and what shows only in its accesses.
 #[inline(always)]
-fn count_kind_of_access(ledger: &mut Ledger, operation: &Operation, address: u64) {
+fn count_kind(ledger: &mut Ledger, operation: &Operation, accesses: &[Accessed]) {
+    ledger.add_instruction_events(operation.events);
+    let Some(first) = accesses.first().filter(|first| first.purpose != Purpose::Prefetch) else { return };
     if operation.events.has(InstructionEvent::StoreExclusive) {
         ledger.add_instruction_event(InstructionEvent::ExclusivePassed);
     }
-    if address & (u64::from(operation.alignment) - 1) == 0 {
+    if first.address & (u64::from(operation.alignment) - 1) == 0 {
         return;
     }
     ledger.add_instruction_event(InstructionEvent::Unaligned);
@@ -61,6 +56,37 @@ fn count_kind_of_access(ledger: &mut Ledger, operation: &Operation, address: u64
     }
     if operation.events.has(InstructionEvent::Store) {
         ledger.add_instruction_event(InstructionEvent::UnalignedStore);
+    }
+}
+
+/// Has the predictor guess the branch at `pc`, and counts what that did.
+#[inline(always)]
+fn resolve(predictor: &mut Predictor, ledger: &mut Ledger, branch: Branch, pc: u64, exit: Exit) -> Resolved {
+    let is_taken = branch != Branch::Conditional || exit.next.is_some_and(|next| next != pc.wrapping_add(4));
+    let is_predicted = exit.next.is_none_or(|next| predictor.resolve(branch, pc, next, exit.is_backward));
+    if is_taken {
+        ledger.add_instruction_event(InstructionEvent::Taken);
+    }
+    if !is_predicted {
+        ledger.add_instruction_event(InstructionEvent::Mispredicted);
+    }
+    Resolved { is_taken, is_predicted }
+}
+
+/// For instructions of which some have waited for their lines.
+#[inline(never)]
+fn add_one_by_one(
+    backlog: &mut Backlog,
+    all: &'static [Operation],
+    first: u64,
+    branch: Resolved,
+    slow_lines: &mut VecDeque<(u64, u64)>,
+) {
+    for (index, operations) in (0..).zip(all.chunks(1)) {
+        let start = first.wrapping_add(4 * index);
+        let fetch_delay = slow_lines.pop_front_if(|slow| slow.0 <= start).map(|slow| slow.1 as u32);
+        let accesses = accesses_of(start, &mut &*backlog.new_accesses()).len() as u32;
+        backlog.add(Stretch { operations, start, fetch_delay, accesses, branch });
     }
 }
 
@@ -87,23 +113,53 @@ impl CoreModel {
         physical
     }
 
+    /// Does the same for an access that hits the L1 TLB and L1D, on a core whose timing [`Self::may_lag`].
+    /// Otherwise it returns `false`, and has changed nothing that the access itself would not.
+    #[inline(always)]
+    pub fn hit_with_timing<const IS_STORE: bool>(&mut self, pc: u32, address: u64, size: u64) -> bool {
+        let purpose = Purpose::of_data(IS_STORE);
+        let Some(physical) = self.mmu.hit(address, purpose) else { return false };
+        if !self.caches.has_common_design || !self.caches.hit::<true, IS_STORE>(physical, size) {
+            return false;
+        }
+        self.ledger.raw_counts[Item::access(purpose, Served::L1)] += 1;
+        let mut access = Accessed {
+            pc,
+            purpose,
+            address,
+            size,
+            line: line_of(physical),
+            served: Served::L1,
+            events: CacheEvents::NONE,
+            translation: 0,
+            prefetched: [None; 2],
+            is_plain: false,
+        };
+        access.is_plain = access.is_within_a_word();
+        self.pipeline_model().backlog.add_access(access);
+        true
+    }
+
+    fn last_access(&mut self) -> Option<&mut Accessed> {
+        self.pipeline_model.as_mut()?.backlog.new_accesses().last_mut()
+    }
+
     /// More bytes, in the same line, of the access that has just been made.
     pub fn widen_last_access(&mut self, pc: u32, address: u64, size: u64) {
-        let last = self.pipeline_model.as_mut().and_then(|pipeline_model| pipeline_model.accesses.last_mut());
-        if let Some(last) = last
+        if let Some(last) = self.last_access()
             && last.pc == pc
             && last.address.wrapping_add(last.size) == address
         {
             last.size += size;
+            last.is_plain &= last.is_within_a_word();
         }
     }
 
     /// Makes the last access wait for the other cores, if `events` says that they had to drop its line.
     pub(super) fn wait_for_upgrade(&mut self, events: CacheEvents) {
-        let last = self.pipeline_model.as_mut().and_then(|pipeline_model| pipeline_model.accesses.last_mut());
-        if let Some(last) = last {
-            last.events =
-                last.events + CacheEvents::when(events.has(CacheEvent::Upgrade), CacheEvent::Upgrade);
+        if let Some(last) = self.last_access().filter(|_| events.has(CacheEvent::Upgrade)) {
+            last.events = last.events + CacheEvent::Upgrade;
+            last.is_plain = false;
         }
     }
 
@@ -120,59 +176,97 @@ impl CoreModel {
         let line = line_of(physical.unwrap_or(address));
         let translation = self.translation_cycles;
         let prefetched = self.caches.prefetched;
-        self.pipeline_model().accesses.push(Accessed {
-            pc,
-            purpose,
-            address,
-            size,
-            line,
-            served,
-            events,
-            translation,
-            prefetched,
-        });
+        let is_plain = purpose != Purpose::Prefetch
+            && (served, events, translation, prefetched) == (Served::L1, CacheEvents::NONE, 0, [None; 2]);
+        let mut access =
+            Accessed { pc, purpose, address, size, line, served, events, translation, prefetched, is_plain };
+        access.is_plain &= access.is_within_a_word();
+        self.pipeline_model().backlog.add_access(access);
+    }
+
+    #[cold]
+    fn new_pipeline_model(&mut self) {
+        let costs = self.costs.get_or_init(|| Arc::new(Costs::new(self.profile)));
+        self.pipeline_model = Some(Box::new(PipelineModel {
+            predictor: Predictor::new(&self.profile.predictor),
+            backlog: Backlog::new(self.profile, costs.clone()),
+            slow_lines: VecDeque::new(),
+        }));
+    }
+
+    #[inline(always)]
+    fn pipeline_model_and_ledger(&mut self) -> (&mut PipelineModel, &mut Ledger) {
+        if self.pipeline_model.is_none() {
+            self.new_pipeline_model();
+        }
+        (self.pipeline_model.as_mut().expect("it has been made"), &mut self.ledger)
     }
 
     #[inline(always)]
     pub(super) fn pipeline_model(&mut self) -> &mut PipelineModel {
-        self.pipeline_model.get_or_insert_with(|| PipelineModel::new(self.profile))
+        self.pipeline_model_and_ledger().0
+    }
+
+    fn pipeline(&mut self) -> &mut Pipeline {
+        self.pipeline_model().backlog.catch_up().pipeline
     }
 
     /// These instructions, from `start` on, have retired.
-    pub fn retire_through_pipeline(&mut self, operations: &[Operation], start: u64, exit: Exit) {
-        let PipelineModel { predictor, costs, pipeline, accesses, slow_lines } =
-            &mut **self.pipeline_model.get_or_insert_with(|| PipelineModel::new(self.profile));
-        let ledger = &mut self.ledger;
-        let mut rest = &accesses[..];
+    #[inline(always)]
+    pub fn retire_through_pipeline(&mut self, operations: &'static [Operation], start: u64, exit: Exit) {
+        if self.may_lag {
+            self.retire_into_backlog(operations, start, exit);
+        } else {
+            self.retire_and_time(operations, start, exit);
+        }
+    }
+
+    #[inline(always)]
+    pub fn retire_into_backlog(&mut self, operations: &'static [Operation], start: u64, exit: Exit) {
+        let Needs { kinds, stalls } = self.needs;
+        let (PipelineModel { predictor, backlog, slow_lines }, ledger) = self.pipeline_model_and_ledger();
+        let last = start.wrapping_add(4 * operations.len() as u64).wrapping_sub(4);
+        let branch = operations.last().and_then(|last| last.branch);
+        let branch = branch.map(|branch| resolve(predictor, ledger, branch, last, exit)).unwrap_or_default();
+        if kinds {
+            let mut rest = &*backlog.new_accesses();
+            for (index, operation) in (0..).zip(operations) {
+                count_kind(ledger, operation, accesses_of(start.wrapping_add(4 * index), &mut rest));
+            }
+        }
+        if slow_lines.is_empty() {
+            let accesses = backlog.new_accesses().len() as u32;
+            backlog.add(Stretch { operations, start, fetch_delay: None, accesses, branch });
+        } else {
+            add_one_by_one(backlog, operations, start, branch, slow_lines);
+        }
+        backlog.end_segment(stalls);
+    }
+
+    /// Each instruction's time is booked before the next is looked at.
+    #[inline(never)]
+    fn retire_and_time(&mut self, operations: &[Operation], start: u64, exit: Exit) {
+        let needs_kinds = self.needs.kinds;
+        let (PipelineModel { predictor, backlog, slow_lines }, ledger) = self.pipeline_model_and_ledger();
+        let CaughtUp { pipeline, costs, new_accesses, .. } = backlog.catch_up();
+        let mut rest = &new_accesses[..];
         let mut pc = start;
         for operation in operations {
             if let Some((_, cycles)) = slow_lines.pop_front_if(|slow| slow.0 <= pc) {
                 pipeline.delay_fetch(cycles);
             }
-            let own;
-            (own, rest) = rest.split_at(rest.iter().take_while(|access| access.pc == pc as u32).count());
+            let own = accesses_of(pc, &mut rest);
             ledger.blame(pc as u32);
             ledger.time(pipeline, |pipeline, time| pipeline.run::<true>(costs, operation, own, time));
-            ledger.add_instruction_events(operation.events);
-            if let Some(first) = own.first().filter(|first| first.purpose != Purpose::Prefetch) {
-                count_kind_of_access(ledger, operation, first.address);
+            if needs_kinds {
+                count_kind(ledger, operation, own);
             }
             if let Some(branch) = operation.branch {
-                let is_taken =
-                    branch != Branch::Conditional || exit.next.is_some_and(|next| next != pc.wrapping_add(4));
-                let is_predicted =
-                    exit.next.is_none_or(|next| predictor.resolve(branch, pc, next, exit.is_backward));
-                if is_taken {
-                    ledger.add_instruction_event(InstructionEvent::Taken);
-                }
-                if !is_predicted {
-                    ledger.add_instruction_event(InstructionEvent::Mispredicted);
-                }
-                pipeline.after_branch(branch, pc, is_taken, is_predicted);
+                pipeline.after_branch(branch, pc, resolve(predictor, ledger, branch, pc, exit));
             }
             pc = pc.wrapping_add(4);
         }
-        accesses.clear();
+        new_accesses.clear();
     }
 
     /// The instructions that have been fetched and have not retired never will.
@@ -188,23 +282,22 @@ impl CoreModel {
         if !std::mem::replace(&mut self.is_in_step, true) {
             self.pipeline_model = None;
         }
-        let PipelineModel { costs, pipeline, .. } = self.pipeline_model();
+        let CaughtUp { pipeline, costs, .. } = self.pipeline_model().backlog.catch_up();
         *pipeline = Pipeline::new(profile, costs);
         pipeline.memory.in_step = Some((transfers, number));
-        self.models_pipeline = true;
-        self.is_watched = true;
+        self.choose_what_to_watch();
     }
 
     pub(super) fn restart_links(&mut self) {
         if let Some(pipeline_model) = &mut self.pipeline_model {
-            let pipeline = &mut pipeline_model.pipeline;
+            let pipeline = pipeline_model.backlog.catch_up().pipeline;
             pipeline.memory.restart_links(pipeline.cycle);
         }
     }
 
     pub fn leave_step(&mut self) {
         if let Some(pipeline_model) = &mut self.pipeline_model {
-            pipeline_model.pipeline.memory.in_step = None;
+            pipeline_model.backlog.catch_up().pipeline.memory.in_step = None;
         }
         self.is_in_step = false;
         self.choose_what_to_watch();
@@ -212,29 +305,26 @@ impl CoreModel {
 
     /// The cycle in which all that has retired has finished.
     pub fn clock(&mut self) -> u64 {
-        self.pipeline_model().pipeline.finished
+        self.pipeline().finished
     }
 
     /// When the first line has come from another core, since [`Self::forget_first_transfer`].
     pub fn first_transfer(&mut self) -> Option<u64> {
-        self.pipeline_model().pipeline.memory.first_transfer
+        self.pipeline().memory.first_transfer
     }
 
     pub fn forget_first_transfer(&mut self) {
-        self.pipeline_model().pipeline.memory.first_transfer = None;
+        self.pipeline().memory.first_transfer = None;
     }
 
     /// Accounts for all time so far, after one more instruction if its `form` is given.
     pub(super) fn drain(&mut self, form: Option<Form>) {
         if let Some(pipeline_model) = self.pipeline_model.as_mut().filter(|_| self.models_pipeline) {
-            self.ledger.time(&mut pipeline_model.pipeline, |pipeline, time| {
+            let CaughtUp { pipeline, costs, time, .. } = pipeline_model.backlog.catch_up();
+            self.ledger.raw_counts.time.add(std::mem::take(time));
+            self.ledger.time(pipeline, |pipeline, time| {
                 if let Some(form) = form {
-                    pipeline.run::<true>(
-                        &pipeline_model.costs,
-                        &Operation { form, ..Operation::NOTHING },
-                        &[],
-                        time,
-                    );
+                    pipeline.run::<true>(costs, &Operation { form, ..Operation::NOTHING }, &[], time);
                 }
                 pipeline.drain(time);
             });
@@ -253,7 +343,7 @@ impl CoreModel {
         self.drain(None);
         if self.models_pipeline {
             let penalty = self.profile.timing.mispredict;
-            self.pipeline_model().pipeline.delay_fetch(penalty);
+            self.pipeline().delay_fetch(penalty);
         }
     }
 }

@@ -1,9 +1,6 @@
 //! The PMUv3 registers of a core with six event counters and no EL3.
 
-use super::{
-    events::{is_estimated, needs_pipeline},
-    raw_counts::RawCounts,
-};
+use super::{events::is_estimated, raw_counts::RawCounts};
 use crate::config::Config;
 use crate::profile::Profile;
 use baremeter_pmu::{
@@ -310,12 +307,6 @@ impl<'a> ModelledPmu<'a> {
         let enabled =
             each_counter().filter(|counter| self.flags[Flags::Enabled as usize] >> counter & 1 == 1);
         enabled.map(|counter| self.event_of(counter)).filter(|event| self.events.contains(event)).collect()
-    }
-
-    /// Whether an enabled counter needs each instruction followed. The PMU need not be running, so
-    /// that the calls before a warm sample train the predictor.
-    pub fn needs_pipeline(&self) -> bool {
-        self.enabled_events().into_iter().any(needs_pipeline)
     }
 
     fn event_of(&self, counter: usize) -> Event {

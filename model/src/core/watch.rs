@@ -1,7 +1,11 @@
 //! The three slow things that a core does only on demand: modelling the pipeline, putting
 //! events down to instructions, and looking out for an overflow.
 
-use super::{CoreModel, Places, Retired, events::needs_pipeline, raw_counts::Item};
+use super::{
+    CoreModel, Needs, Places, Retired,
+    events::{is_of_time, needs_kinds, needs_pipeline},
+    raw_counts::Item,
+};
 use crate::{
     config::Attribute,
     memory::{AccessResult, History, Served, line_of},
@@ -23,14 +27,19 @@ pub struct Bypass {
 
 impl CoreModel {
     pub(super) fn choose_what_to_watch(&mut self) {
-        let places_need_pipeline = match &self.config.attribute {
-            Attribute::Everything(events) => events.iter().any(|&event| needs_pipeline(event)),
-            Attribute::Nothing | Attribute::Samples => false,
+        let mut events = if self.bypass.pipeline { Vec::new() } else { self.pmu.enabled_events() };
+        if let Attribute::Everything(of_places) = &self.config.attribute {
+            events.extend(of_places);
+        }
+        // The PMU need not be running, so that the calls before a warm sample train the predictor.
+        self.models_pipeline = self.is_in_step || events.iter().any(|&event| needs_pipeline(event));
+        self.needs = Needs {
+            kinds: events.iter().any(|&event| needs_kinds(event)),
+            stalls: events.iter().any(|&event| is_of_time(event) && event != CPU_CYCLES),
         };
-        let counters_need_pipeline = !self.bypass.pipeline && self.pmu.needs_pipeline();
-        self.models_pipeline = self.is_in_step || places_need_pipeline || counters_need_pipeline;
         self.may_interrupt = self.config.interrupt_socket.is_some() && self.pmu.may_interrupt();
         self.is_watched = self.models_pipeline || self.may_interrupt || self.is_followed;
+        self.may_lag = self.models_pipeline && !self.is_in_step && !self.may_interrupt && !self.is_followed;
         if self.models_pipeline {
             self.pipeline_model();
         }
@@ -47,12 +56,6 @@ impl CoreModel {
     /// From now on events are put down to these places. Returns the places that they were put down to before.
     pub fn exchange_places(&mut self, places: Option<Box<Places>>) -> Option<Box<Places>> {
         let old = std::mem::replace(&mut self.ledger.places, places);
-        let events = match &self.config.attribute {
-            Attribute::Everything(events) => events.clone(),
-            Attribute::Nothing | Attribute::Samples => self.pmu.enabled_events(),
-        };
-        self.ledger.places_need_kinds =
-            events.into_iter().any(|event| event != CPU_CYCLES && needs_pipeline(event));
         self.ledger.places_need_delays = self.ledger.places.is_some() && self.config.hints.needs_delays;
         self.choose_what_to_watch();
         old

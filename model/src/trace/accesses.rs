@@ -33,7 +33,16 @@ impl Trace {
             return self.access(access, address, access.size());
         }
         self.accessing = access.pc();
-        if self.core.is_watched || !self.core.access_on_tlb_hit::<IS_STORE>(address, access.size()) {
+        if self.core.is_watched {
+            self.watched_access::<IS_STORE>(access, address);
+        } else if !self.core.access_on_tlb_hit::<IS_STORE>(address, access.size()) {
+            self.plain_access_slowly::<IS_STORE>(access, address);
+        }
+    }
+
+    #[inline(never)]
+    fn watched_access<const IS_STORE: bool>(&mut self, access: Access, address: u64) {
+        if !self.core.may_lag || !self.core.hit_with_timing::<IS_STORE>(access.pc(), address, access.size()) {
             self.plain_access_slowly::<IS_STORE>(access, address);
         }
     }

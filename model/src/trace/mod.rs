@@ -201,6 +201,13 @@ impl Trace {
     fn enter_slowly(&mut self, segment: &'static Segment) {
         if self.may_be_unusual(segment) || self.core.has_pending_invalidations() {
             self.leave_with_checks(segment);
+        } else if self.core.may_lag && self.followed == 0 {
+            // What `retire_up_to` comes to with the default events.
+            let exit = self.exit(Some(segment.start));
+            self.core.retire_into_backlog(self.segment.operations(), self.segment.start, exit);
+            self.core.forget_fetched();
+            self.core.ledger.add_retired(self.whole);
+            return self.begin(segment);
         } else {
             self.retire_up_to(self.segment.end, Some(segment.start));
         }
@@ -379,8 +386,7 @@ impl Trace {
         }
         if self.core.models_pipeline {
             let ending = self.segment.ending;
-            let is_backward = matches!(ending, Ending::Branch(target) if target < end);
-            self.follow(retired.instructions as usize, Exit { next, is_backward });
+            self.follow(retired.instructions as usize, self.exit(next));
             self.core.forget_fetched();
             if self.is_in_step() && next.is_some() && matches!(ending, Ending::Branch(_) | Ending::Indirect) {
                 self.wait_for_turn();
@@ -393,6 +399,14 @@ impl Trace {
         self.core.ledger.add_retired(retired);
         if let Some(places) = &mut self.core.ledger.places {
             places.retire(retired);
+        }
+    }
+
+    #[inline(always)]
+    fn exit(&self, next: Option<u64>) -> Exit {
+        Exit {
+            next,
+            is_backward: matches!(self.segment.ending, Ending::Branch(target) if target < self.segment.end),
         }
     }
 

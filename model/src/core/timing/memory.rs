@@ -9,10 +9,13 @@ use crate::{
     profile::{Fills, Profile},
 };
 use baremeter_kernels::layout::PAGE;
+use std::hint::select_unpredictable;
 
 /// The recent lines and stores that are remembered. An older one has long arrived.
 const REMEMBERED: usize = 512;
 const WORD: u64 = 8;
+/// The most bytes that a pipe moves at once.
+const WIDEST: u64 = 16;
 
 /// What became of one access, within one line.
 #[derive(Clone, Copy)]
@@ -30,6 +33,22 @@ pub struct Accessed {
     pub translation: u64,
     /// The lines that it set the prefetcher fetching, and where they were found.
     pub prefetched: [Option<(Line, Served)>; 2],
+    /// It lies in one word, has hit the L1 TLB and L1D, and has caused nothing else. Most accesses are such.
+    pub is_plain: bool,
+}
+
+impl Accessed {
+    #[inline(always)]
+    pub fn is_within_a_word(&self) -> bool {
+        self.address % WORD + self.size <= WORD
+    }
+}
+
+/// Takes those of the instruction at `pc` from the front of the list.
+#[inline(always)]
+pub fn accesses_of<'a>(pc: u64, rest: &mut &'a [Accessed]) -> &'a [Accessed] {
+    let count = rest.iter().take_while(|access| access.pc == pc as u32).count();
+    rest.split_off(..count).unwrap_or_default()
 }
 
 pub fn latency_of(served: Served, core: &Profile) -> u64 {
@@ -45,11 +64,14 @@ pub fn latency_of(served: Served, core: &Profile) -> u64 {
 /// Whether an instruction's access is unaligned in a way that takes a second turn of its pipe.
 #[inline(always)]
 pub fn is_split(accesses: &[Accessed], core: &Profile) -> bool {
-    const WIDEST: u64 = 16;
+    let Accessed { address, size, .. } = accesses[0];
+    let piece = if accesses.len() == 1 && size.is_power_of_two() { size.min(WIDEST) } else { WIDEST };
+    address & (piece - 1) != 0 && crosses_span(accesses, core)
+}
+
+#[inline(never)]
+fn crosses_span(accesses: &[Accessed], core: &Profile) -> bool {
     let Accessed { address, purpose, .. } = accesses[0];
-    if address.is_multiple_of(WIDEST) {
-        return false;
-    }
     let span = if purpose == Purpose::Load { core.timing.span } else { LINE };
     let size: u64 =
         accesses.iter().filter(|access| access.purpose == purpose).map(|access| access.size).sum();
@@ -162,7 +184,7 @@ impl MemoryWaits {
 
     fn arrival(&self, line: Line) -> u64 {
         let (known, arrival) = self.arrivals[Self::place(line.into())];
-        if known == line { arrival } else { 0 }
+        select_unpredictable(known == line, arrival, 0)
     }
 
     /// Asks for a line that is not in L1D. `is_ahead` says that a long stream would have asked before.
@@ -246,6 +268,33 @@ impl MemoryWaits {
         end
     }
 
+    /// What [`Self::one`] comes to for a plain access, with hardly a branch for the host to mispredict.
+    #[inline(always)]
+    fn plain(&mut self, access: &Accessed, start: u64, data_ready: u64) -> u64 {
+        let Profile { l1d, l2, timing, memory_latency, .. } = self.core;
+        let is_translating = self.translation.0 == access.address / PAGE;
+        let start = start.max(select_unpredictable(is_translating, self.translation.1, 0));
+        let word = access.address / WORD;
+        let bytes = (((1u16 << access.size) - 1) << (access.address % WORD)) as u8;
+        let line_arrives = self.arrival(access.line);
+        let store = &mut self.stored[Self::place(word)];
+        if access.purpose == Purpose::Store {
+            let start = start.max(line_arrives.saturating_sub(*memory_latency));
+            *store = Stored { word, bytes, ready: start.max(data_ready) };
+            self.stores_done = self.stores_done.max(store.ready + 1);
+            return start + 1;
+        }
+        let is_forwarded = store.word == word && store.bytes & bytes != 0 && store.ready > 0;
+        let is_whole = is_forwarded && store.bytes & bytes == bytes;
+        let forwarded = store.ready + select_unpredictable(is_whole, timing.forward, timing.forward_part);
+        let end = (start + l1d.latency)
+            .max(select_unpredictable(is_whole, 0, line_arrives))
+            .max(select_unpredictable(is_forwarded, forwarded, 0));
+        let waits_for_line = end > start + l2.latency && end == line_arrives;
+        self.busy_until = self.busy_until.max(select_unpredictable(waits_for_line, end, 0));
+        end
+    }
+
     #[inline(always)]
     fn one(&mut self, access: &Accessed, mut start: u64, data_ready: u64) -> u64 {
         if access.translation > 0 {
@@ -307,6 +356,18 @@ impl MemoryWaits {
     /// When an instruction that starts these accesses at `start` is done. `data_ready` is of a store's data.
     #[inline(always)]
     pub fn wait_for(&mut self, accesses: &[Accessed], start: u64, data_ready: u64) -> u64 {
-        accesses.iter().fold(0, |end, access| end.max(self.one(access, start, data_ready)))
+        match accesses {
+            [access] if access.is_plain => self.plain(access, start, data_ready),
+            _ => self.wait_for_each(accesses, start, data_ready),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_each(&mut self, accesses: &[Accessed], start: u64, data_ready: u64) -> u64 {
+        let mut end = 0;
+        for access in accesses {
+            end = end.max(self.one(access, start, data_ready));
+        }
+        end
     }
 }

@@ -8,6 +8,7 @@
 //!
 //! Without `STALLS`, a method only moves the clock, and adds nothing to its `time`. That is much quicker.
 
+mod backlog;
 mod channel;
 mod costs;
 mod front_end;
@@ -26,10 +27,11 @@ use crate::{
     isa::{Branch, Form, InstructionEvent, Operation, Register},
     profile::{Order, Profile},
 };
+pub use backlog::{Backlog, CaughtUp, Resolved, Stretch};
 use costs::Cost;
 pub use costs::Costs;
 use front_end::FrontEnd;
-pub use memory::{Accessed, latency_of};
+pub use memory::{Accessed, accesses_of, latency_of};
 use memory::{MemoryWaits, is_split};
 use pipes::{Booking, Pipes};
 use queue::IssueQueue;
@@ -322,7 +324,7 @@ impl Pipeline {
 
     /// The last instruction was the branch at `pc`.
     #[inline(always)]
-    pub fn after_branch(&mut self, branch: Branch, pc: u64, is_taken: bool, is_predicted: bool) {
+    pub fn after_branch(&mut self, branch: Branch, pc: u64, Resolved { is_taken, is_predicted }: Resolved) {
         if is_taken {
             self.front_end.follow(branch, pc, self.cycle);
         }
