@@ -243,3 +243,19 @@ fn a_kernel_may_wait_for_a_counter() {
         Folder::new().write("k.S", kernel).measure("run k.S -e l1d_cache --cache cold --timeout 20");
     assert_eq!(first(&results, ["L1D_CACHE"]), [100]);
 }
+
+#[test]
+fn a_second_thread_changes_no_count() {
+    let folder = Folder::new();
+    let kernel = ".global k\nk: mov x1, #0x30000; mov x2, #1
+        1: eor x2, x2, x2, lsl 13; eor x2, x2, x2, lsr 7; eor x2, x2, x2, lsl 17; and x3, x2, #(4 << 20) - 16
+        add x3, x3, x0; ldp x4, x5, [x3]; tbz x2, #40, 2f; str x2, [x3]
+        2: subs x1, x1, #1; b.ne 1b; ret";
+    folder.write("k.S", kernel);
+    // `annotate` has all of the model keep up with QEMU, since each event needs its instruction.
+    for events in ["@l1d,@tlb,instructions", "cycles,br_mis_pred,l1d_cache_refill", "@topdown,@mix"] {
+        let [lagging, keeping_up] =
+            ["run", "annotate"].map(|command| folder.measure(&format!("{command} k.S -e {events}")));
+        assert_eq!(readings(&lagging), readings(&keeping_up), "{events}");
+    }
+}

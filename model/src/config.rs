@@ -66,6 +66,8 @@ pub struct Config {
     pub cores: usize,
     /// The emulator does not report the accesses of SVE instructions. The plugin finds that out too.
     pub hides_sve: bool,
+    /// The host has a core to spare. Without one, following code on a second thread would only add work.
+    pub has_spare_core: bool,
     pub attribute: Attribute,
     /// The file to which each [`crate::attribution::Attribution`] is appended.
     pub attribution_file: Option<String>,
@@ -92,6 +94,7 @@ impl Config {
             ignore_from: None,
             cores: 1,
             hides_sve: false,
+            has_spare_core: false,
             attribute: Attribute::Nothing,
             attribution_file: None,
             hints_file: None,
@@ -153,6 +156,7 @@ mod tests {
             ignore_from: Some(u64::MAX << 12),
             cores: 1,
             hides_sve: false,
+            has_spare_core: true,
             attribute: Attribute::Everything(vec![Event(3), Event(0x4005)]),
             hints_file: Some("a,b".into()),
             hints: Hints::default(),

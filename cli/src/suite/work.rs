@@ -7,7 +7,7 @@ use crate::{
     log::Log,
     process,
     report::{hide_progress_of_this_thread, progress},
-    targets::Cause,
+    targets::{Cause, TargetOptions},
 };
 use anyhow::Result;
 use baremeter_protocol::{reading::Source, wire::Part};
@@ -53,18 +53,20 @@ pub fn tasks<'a>(chosen: &[(&'a Benchmark, u32)]) -> Vec<Task<'a>> {
 }
 
 /// The outer error is the target's: it cannot be reached, and so no benchmark can be measured.
-fn carry_out(task: &Task, jobs: &Result<Vec<Job>>) -> Result<Attempt> {
+fn carry_out(task: &Task, jobs: &Result<Vec<Job>>, threads: usize) -> Result<Attempt> {
     let jobs = match jobs {
         Ok(jobs) => jobs,
         Err(error) => return Ok(Err(copy_of(error))),
     };
     let Benchmark { options, targets, .. } = task.benchmark;
-    let mut session = options.open(&targets[task.target].1, jobs, None, None)?;
+    let target = TargetOptions { neighbours: threads - 1, ..targets[task.target].1.clone() };
+    let mut session = options.open(&target, jobs, None, None)?;
     Ok(Ok(run_jobs(&mut session, jobs)))
 }
 
 /// An attempt for each task, in their order.
 pub fn carry_out_all(tasks: &[Task], threads: usize) -> Result<Vec<Attempt>> {
+    let threads = threads.min(tasks.len());
     let cache = CompileCache::default();
     let built: Vec<OnceLock<Result<Vec<Job>>>> = tasks.iter().map(|_| OnceLock::new()).collect();
     let attempts: Vec<OnceLock<Result<Attempt>>> = tasks.iter().map(|_| OnceLock::new()).collect();
@@ -82,12 +84,13 @@ pub fn carry_out_all(tasks: &[Task], threads: usize) -> Result<Vec<Attempt>> {
             }
             let task = &tasks[index];
             let jobs = built[task.slot].get_or_init(|| task.benchmark.jobs(&cache));
-            must_stop.fetch_or(attempts[index].get_or_init(|| carry_out(task, jobs)).is_err(), SeqCst);
+            must_stop
+                .fetch_or(attempts[index].get_or_init(|| carry_out(task, jobs, threads)).is_err(), SeqCst);
             bar.inc(1);
         }
     };
     thread::scope(|scope| {
-        for _ in 0..threads.min(tasks.len()) {
+        for _ in 0..threads {
             scope.spawn(work);
         }
     });

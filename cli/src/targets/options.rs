@@ -11,6 +11,7 @@ use clap::{Args, builder::BoolishValueParser};
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
+    thread,
     time::Duration,
 };
 
@@ -211,6 +212,9 @@ pub struct TargetOptions {
     pub port: PortOptions,
     #[command(flatten)]
     pub timeout: Timeout,
+    /// How many other QEMUs run beside this one.
+    #[arg(skip)]
+    pub neighbours: usize,
 }
 
 impl TargetOptions {
@@ -220,6 +224,11 @@ impl TargetOptions {
         inputs.extend(self.dtb.clone());
         inputs.extend(self.model.file().map(Path::to_owned));
         inputs
+    }
+
+    /// Whether each QEMU can have two of the host's cores.
+    pub fn has_spare_core(&self) -> bool {
+        thread::available_parallelism().is_ok_and(|cores| cores.get() >= 2 * (self.neighbours + 1))
     }
 
     pub fn is_modelled(&self) -> bool {
@@ -240,6 +249,7 @@ impl TargetOptions {
             qemu: QemuOptions { smp: None, qemu: self.qemu.qemu.clone(), qemu_arg: Vec::new() },
             port: PortOptions::default(),
             timeout: self.timeout,
+            neighbours: self.neighbours,
         }
     }
 }

@@ -190,7 +190,11 @@ impl Launch {
             return Self::for_kvm(target, spec);
         }
         let config = target.is_modelled().then(|| target.model.config()).transpose()?;
-        let mut config = config.map(|config| Config { ram: spec.ram(), ..config });
+        let mut config = config.map(|config| Config {
+            ram: spec.ram(),
+            has_spare_core: target.has_spare_core(),
+            ..config
+        });
         if let Some((file, config)) = spec.attribution.as_ref().zip(config.as_mut()) {
             file.ask_for(Attribute::Samples, config);
         }

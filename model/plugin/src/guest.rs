@@ -9,7 +9,7 @@ use baremeter_model::{
     Ram,
     attribution::Attribution,
     config::Guest,
-    trace::{Emulator, Finding, Machine, Trace},
+    trace::{Emulator, Finding, Follower, Machine, Trace},
 };
 use baremeter_monitor::{MAX_CORES, RAM_START};
 use qemu_plugin_sys::qemu_plugin_id_t;
@@ -118,26 +118,34 @@ pub fn report(finding: Finding) {
     }
 }
 
-struct Slot(UnsafeCell<Option<Box<Trace>>>);
+struct Slot(UnsafeCell<Follower>);
 
 // SAFETY: QEMU makes all of one vCPU's callbacks on one thread, and each uses only its own slot.
 unsafe impl Sync for Slot {}
 
-static TRACES: [Slot; MAX_CORES] = [const { Slot(UnsafeCell::new(None)) }; MAX_CORES];
+static FOLLOWERS: [Slot; MAX_CORES] = [const { Slot(UnsafeCell::new(Follower::NOT_STARTED)) }; MAX_CORES];
 
-/// The trace of a vCPU, once the monitor has started it.
-///
 /// # Safety
 /// Call it once in a callback, for that callback's vCPU, or when no vCPU runs.
 #[inline(always)]
-pub unsafe fn trace(vcpu: u32) -> &'static mut Option<Box<Trace>> {
+pub unsafe fn follower(vcpu: u32) -> &'static mut Follower {
     // SAFETY: see `Slot`.
-    unsafe { &mut *TRACES[vcpu as usize % MAX_CORES].0.get() }
+    unsafe { &mut *FOLLOWERS[vcpu as usize % MAX_CORES].0.get() }
 }
 
-pub fn new_trace(vcpu: u32) -> Box<Trace> {
+/// The trace of a vCPU, up to date, once the monitor has started it.
+///
+/// # Safety
+/// As for [`follower`].
+#[inline(always)]
+pub unsafe fn trace(vcpu: u32) -> Option<&'static mut Trace> {
+    // SAFETY: the caller's promise.
+    unsafe { follower(vcpu) }.trace()
+}
+
+pub fn new_follower(vcpu: u32) -> Follower {
     let machine = MACHINE.get_or_init(|| Machine::new(settings().config.clone(), GuestRam::get(), &Qemu));
-    Box::new(Trace::new(machine, vcpu as usize))
+    Follower::new(Trace::new(machine, vcpu as usize))
 }
 
 /// # Safety

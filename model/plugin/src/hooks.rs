@@ -69,9 +69,10 @@ impl Instruction {
         self.call_before(callback, QEMU_PLUGIN_CB_NO_REGS, argument);
     }
 
-    fn before_segment(self, segment: &'static Segment) {
+    fn before_segment(self, segment: &'static Segment, is_late: bool) {
         let argument = ptr::from_ref(segment).cast();
         match settings().config.hints.data {
+            None if is_late => self.before(on_segment_late, argument),
             None => self.before(on_segment, argument),
             Some(_) => self.call_before(on_segment_with_registers, QEMU_PLUGIN_CB_R_REGS, argument),
         }
@@ -84,8 +85,10 @@ impl Instruction {
         self.call_before(on_access_by_registers, QEMU_PLUGIN_CB_R_REGS, argument);
     }
 
-    fn after_access(self, access: Access) {
+    fn after_access(self, access: Access, is_late: bool) {
         let callback = match (access.size(), access.direction()) {
+            (1.., Direction::Load) if is_late => on_plain_access_late::<false>,
+            (1.., Direction::Store) if is_late => on_plain_access_late::<true>,
             (1.., Direction::Load) => on_plain_access::<false>,
             (1.., Direction::Store) => on_plain_access::<true>,
             _ => on_access,
@@ -129,11 +132,12 @@ pub unsafe fn on_translation(block: *mut qemu_plugin_tb) {
         }
     }
     if !in_monitor && settings().config.ignore_from.is_none_or(|ignored| start < ignored) {
+        let is_late = trace::may_follow_late(&settings().config, start);
         for (instruction, hooks) in
             instructions.iter().zip(trace::decode_block(start, &opcodes, settings().has_api_2))
         {
             if let Some(segment) = hooks.segment {
-                instruction.before_segment(intern(segment));
+                instruction.before_segment(intern(segment), is_late);
             }
             if hooks.needs_registers {
                 instruction.before_with_registers();
@@ -142,7 +146,7 @@ pub unsafe fn on_translation(block: *mut qemu_plugin_tb) {
                 if access.needs_look_before(&settings().config) {
                     instruction.before(before_access, ptr::without_provenance(access.0 as usize));
                 }
-                instruction.after_access(access);
+                instruction.after_access(access, is_late);
             }
         }
     }
@@ -153,6 +157,11 @@ unsafe extern "C" fn on_segment(vcpu: c_uint, segment: *mut c_void) {
     if let (Some(trace), segment) = unsafe { (guest::trace(vcpu), &*segment.cast()) } {
         trace.enter(segment);
     }
+}
+
+unsafe extern "C" fn on_segment_late(vcpu: c_uint, segment: *mut c_void) {
+    // SAFETY: as for `on_segment`.
+    unsafe { guest::follower(vcpu).enter_late(&*segment.cast()) };
 }
 
 unsafe extern "C" fn on_segment_with_registers(vcpu: c_uint, segment: *mut c_void) {
@@ -187,11 +196,20 @@ unsafe extern "C" fn on_plain_access<const IS_STORE: bool>(
     }
 }
 
+unsafe extern "C" fn on_plain_access_late<const IS_STORE: bool>(
+    vcpu: c_uint,
+    _: qemu_plugin_meminfo_t,
+    address: u64,
+    access: *mut c_void,
+) {
+    // SAFETY: it is this callback's vCPU.
+    unsafe { guest::follower(vcpu) }.plain_access_late::<IS_STORE>(Access(access.addr() as u64), address);
+}
+
 unsafe extern "C" fn on_access(vcpu: c_uint, info: qemu_plugin_meminfo_t, address: u64, access: *mut c_void) {
     // SAFETY: it is this callback's vCPU, and `info` is QEMU's own.
-    if let (Some(trace), shift) = unsafe { (guest::trace(vcpu), qemu_plugin_mem_size_shift(info)) } {
-        trace.access(Access(access.addr() as u64), address, 1 << shift);
-    }
+    let (follower, shift) = unsafe { (guest::follower(vcpu), qemu_plugin_mem_size_shift(info)) };
+    follower.access(Access(access.addr() as u64), address, 1 << shift);
 }
 
 /// The argument has the low half of the instruction's address, above the instruction.

@@ -28,7 +28,7 @@ static EVENT: Condvar = Condvar::new();
 
 pub unsafe extern "C" fn wait(vcpu: c_uint, _: *mut c_void) {
     // SAFETY: it is this callback's vCPU.
-    if unsafe { guest::trace(vcpu) }.as_ref().is_some_and(|trace| trace.is_in_step()) {
+    if unsafe { guest::trace(vcpu) }.is_some_and(|trace| trace.is_in_step()) {
         return; // The core that would wake it is waiting for its turn.
     }
     let core = vcpu as usize;

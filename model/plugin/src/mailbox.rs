@@ -29,11 +29,12 @@ pub unsafe extern "C" fn answer(vcpu: c_uint, _: *mut c_void) {
     let mut mailbox =
         Mailbox::from_words(words).unwrap_or_else(|| stop("the guest has overwritten the monitor's RAM"));
     // SAFETY: it is this callback's vCPU.
-    match (mailbox.question, unsafe { guest::trace(vcpu) }) {
+    let follower = unsafe { guest::follower(vcpu) };
+    match (mailbox.question, follower.trace()) {
         (Question::Trap | Question::Fault, Some(trace)) => trace.trap(&mut mailbox),
         (Question::Boot, _) => boot(&mut mailbox),
-        (Question::Start, trace) => {
-            *trace = Some(guest::new_trace(vcpu));
+        (Question::Start, _) => {
+            *follower = guest::new_follower(vcpu);
             mailbox.value = config.profile.midr.into();
         }
         _ => {
