@@ -81,6 +81,8 @@ pub struct Config {
     pub gic_socket: Option<i32>,
     /// The descriptor of the socket that the guest's UART writes to, if the model may write there too.
     pub console_socket: Option<i32>,
+    /// The descriptor of one to which the instructions so far go four times a second, in eight little-endian bytes.
+    pub progress_socket: Option<i32>,
 }
 
 impl Config {
@@ -102,6 +104,7 @@ impl Config {
             interrupt_socket: None,
             gic_socket: None,
             console_socket: None,
+            progress_socket: None,
         }
     }
 
@@ -164,6 +167,7 @@ mod tests {
             interrupt_socket: Some(7),
             gic_socket: Some(9),
             console_socket: Some(8),
+            progress_socket: Some(10),
         };
         assert_eq!(Config::from_argument(&config.to_argument()), Ok(config));
     }

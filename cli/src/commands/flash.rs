@@ -171,7 +171,7 @@ fn through_u_boot(options: &Options, board: &Board, port: &str) -> Result<Conclu
     let files = Files { outputs: options.log.as_deref().into_iter().collect(), ..Files::default() };
     options.results.conclude(files, || {
         let parts = Parts::get()?;
-        let timeout = options.timeout.limit;
+        let timeout = options.timeout.for_answer();
         let mut link = Link::to_board(port, &options.port, timeout, Transcript::new(options.log.as_deref()))?;
         let arguments = options.append.as_deref();
         let stop_key = options.stop_key.as_deref();

@@ -26,7 +26,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 pub use data::{json, json_text};
-pub use progress::{hide_progress_of_this_thread, measuring_progress, progress};
+pub use progress::{hide_progress_of_this_thread, measuring_progress, progress, shows_progress};
 pub use side_by_side::notes;
 pub use text::{describe_core, head};
 

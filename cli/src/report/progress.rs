@@ -15,6 +15,11 @@ pub fn hide_progress_of_this_thread() {
     IS_HIDDEN.set(true);
 }
 
+/// Whether anybody would see a bar.
+pub fn shows_progress() -> bool {
+    !IS_HIDDEN.get() && !ALL.is_hidden()
+}
+
 fn bar(template: &str, steps: usize) -> ProgressBar {
     if IS_HIDDEN.get() {
         return ProgressBar::hidden();

@@ -3,6 +3,7 @@
 
 use super::{
     PortOptions, Transcript, holders,
+    meter::InstructionMeter,
     qemu::{Launch, Qemu},
     server::{Dialect, Server},
 };
@@ -124,6 +125,10 @@ impl Link {
 
     pub fn qemu(&self) -> Option<&Qemu> {
         if let End::Qemu(qemu) = &self.end { Some(qemu) } else { None }
+    }
+
+    pub(super) fn meter(&mut self) -> Option<&mut InstructionMeter> {
+        if let End::Qemu(qemu) = &mut self.end { qemu.meter.as_mut() } else { None }
     }
 
     fn closed(&self) -> Error {

@@ -5,6 +5,7 @@ mod attribution;
 mod holders;
 pub mod kvm;
 mod link;
+mod meter;
 mod options;
 pub mod qemu;
 mod qmp;

@@ -165,12 +165,21 @@ pub struct PortOptions {
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Target")]
 pub struct Timeout {
-    /// The longest wait for one sample, or for any other answer
-    #[arg(long = "timeout", value_name = "SECONDS", default_value = "60", value_parser = Timeout::parse)]
-    pub limit: Duration,
+    /// The longest wait for one sample, or for any other answer [default: 60, but 600 for a sample under an emulator]
+    #[arg(long = "timeout", value_name = "SECONDS", value_parser = Timeout::parse)]
+    given: Option<Duration>,
 }
 
 impl Timeout {
+    pub fn for_answer(self) -> Duration {
+        self.given.unwrap_or(Duration::from_secs(60))
+    }
+
+    /// The model takes about a hundred times as long as a real core.
+    pub fn for_emulated_sample(self) -> Duration {
+        self.given.unwrap_or(Duration::from_secs(600))
+    }
+
     pub fn parse(text: &str) -> Result<Duration, BadInput> {
         let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
         seconds.map(Duration::from_secs_f64).ok_or_else(|| bad!("expected from 0.001 to 10000000 seconds"))

@@ -1,11 +1,12 @@
 //! QEMU's command line, and the running emulator.
 
-use super::{AttributionFile, QemuOptions, TargetOptions, kvm, qmp::Qmp};
+use super::{AttributionFile, QemuOptions, TargetOptions, kvm, meter::InstructionMeter, qmp::Qmp};
 use crate::{
     boards::tree::{Handling, Tree},
     compile::Unit,
     parts::Parts,
     process::{self, Child},
+    report::shows_progress,
 };
 use anyhow::{Result, anyhow};
 use baremeter_firmware::platform::board::options;
@@ -87,6 +88,8 @@ pub struct Launch {
     is_modelled: bool,
     /// Under KVM, the host's CPU for each core.
     host_cpus: Vec<usize>,
+    /// With the end that QEMU gets.
+    meter: Option<(InstructionMeter, UnixStream)>,
 }
 
 impl Launch {
@@ -99,6 +102,7 @@ impl Launch {
             ports: Vec::new(),
             is_modelled: false,
             host_cpus: Vec::new(),
+            meter: None,
         })
     }
 
@@ -230,6 +234,11 @@ impl Launch {
                     config.ignore_from = Some(UNCOUNTED_CODE);
                     config.console_socket = Some(launch.add_serial_port()?);
                 }
+                if shows_progress() {
+                    let (_, theirs) = launch.meter.insert(InstructionMeter::new()?);
+                    process::pass_on(&mut launch.command, theirs);
+                    config.progress_socket = Some(theirs.as_raw_fd());
+                }
                 launch.modelled(config, &parts)?;
             }
             (None, Some(machine)) if !machine.starts_with("virt") => {
@@ -335,7 +344,7 @@ impl Launch {
         self.command.process_group(0);
         self.command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
         let qemu = if self.host_cpus.is_empty() {
-            Qemu { child: self.spawn()?, folder: self.folder }
+            Qemu { child: self.spawn()?, folder: self.folder, meter: self.meter.map(|ends| ends.0) }
         } else {
             self.start_pinned()?
         };
@@ -345,7 +354,7 @@ impl Launch {
     fn start_pinned(mut self) -> Result<Qemu> {
         let (qmp, theirs) = self.qmp_socket()?;
         let cpus = self.host_cpus.clone();
-        let qemu = Qemu { child: kvm::start_on(&cpus, || self.spawn())?, folder: self.folder };
+        let qemu = Qemu { child: kvm::start_on(&cpus, || self.spawn())?, folder: self.folder, meter: None };
         drop(theirs);
         match Qmp::open(qmp).and_then(|qmp| kvm::pin_and_run(qmp, &cpus)) {
             Ok(()) => Ok(qemu),
@@ -386,6 +395,7 @@ impl InterruptLine {
 
 pub struct Qemu {
     pub child: Child,
+    pub(super) meter: Option<InstructionMeter>,
     folder: PathBuf,
 }
 

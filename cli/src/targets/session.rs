@@ -4,6 +4,7 @@
 use super::{
     Link, MachineSpec, TargetOptions, Transcript,
     answer::{self, Answer, is_at_prompt, last_words},
+    meter::InstructionMeter,
     qemu::Launch,
 };
 use crate::{log::Log, process};
@@ -80,7 +81,7 @@ pub struct Session {
 impl Session {
     /// Gets to the prompt of the target. `log` is where to save what it says.
     pub fn open(target: &TargetOptions, spec: MachineSpec, log: Option<&Path>) -> Result<Self> {
-        let timeout = target.timeout.limit;
+        let timeout = target.timeout.for_answer();
         let transcript = Transcript::new(log);
         let Some(port) = &target.port.port else {
             let link = Link::to_qemu(Launch::for_target(target, &spec)?, timeout, transcript)?;
@@ -196,6 +197,9 @@ impl Session {
             if last_heartbeat.elapsed() > patience {
                 return Ok(Err(Cause::TimedOut(patience)));
             }
+            if let Some(words) = self.link.meter().and_then(InstructionMeter::news) {
+                self.progress.set_message(words);
+            }
             match self.link.poll() {
                 Ok(true) => {
                     last_byte = Instant::now();
@@ -219,7 +223,12 @@ impl Session {
         let Some(seal) = seal else {
             return self.try_receive(false, self.timeout, false)?.map_err(|cause| self.give_up(cause));
         };
-        let cause = match process::while_a_kernel_runs(|| self.try_receive(true, self.timeout, true))? {
+        let emulated = self.qemu.as_ref().filter(|_| !self.runs_in_real_time());
+        let patience = emulated.map_or(self.timeout, |(target, _)| target.timeout.for_emulated_sample());
+        if let Some(meter) = self.link.meter() {
+            meter.restart();
+        }
+        let cause = match process::while_a_kernel_runs(|| self.try_receive(true, patience, true))? {
             Ok(received) => return Ok(received),
             Err(cause) => cause,
         };

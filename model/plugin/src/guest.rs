@@ -4,7 +4,7 @@
 //! The guest and QEMU's other threads write this RAM at any time, so it is only ever used a word at
 //! a time, atomically.
 
-use crate::{console, interrupt, settings, stop, tell};
+use crate::{console, interrupt, progress, settings, stop, tell};
 use baremeter_model::{
     Ram,
     attribution::Attribution,
@@ -19,7 +19,7 @@ use std::{
     fs::File,
     io::Write,
     sync::{
-        Mutex, OnceLock,
+        Mutex, Once, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -145,6 +145,8 @@ pub unsafe fn trace(vcpu: u32) -> Option<&'static mut Trace> {
 
 pub fn new_follower(vcpu: u32) -> Follower {
     let machine = MACHINE.get_or_init(|| Machine::new(settings().config.clone(), GuestRam::get(), &Qemu));
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| progress::start(machine));
     Follower::new(Trace::new(machine, vcpu as usize))
 }
 

@@ -12,6 +12,7 @@ mod idle;
 mod interrupt;
 mod mailbox;
 mod old_registers;
+mod progress;
 mod registers;
 
 use baremeter_model::{

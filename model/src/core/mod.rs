@@ -112,6 +112,8 @@ pub struct CoreModel {
     translation_cycles: u64,
     /// `None` unless somebody has asked for them.
     pub used_pages: Option<UsedPages>,
+    /// The instructions that are no longer in the raw counts.
+    retired_before: u64,
 }
 
 impl CoreModel {
@@ -147,6 +149,7 @@ impl CoreModel {
             pipeline_model: None,
             translation_cycles: 0,
             used_pages: None,
+            retired_before: 0,
         };
         core.choose_what_to_watch();
         core
@@ -289,7 +292,13 @@ impl CoreModel {
     pub fn take_raw_counts(&mut self) -> RawCounts {
         self.drain(None);
         self.next_look_for_overflow = 0;
+        self.retired_before = self.retired();
         std::mem::take(&mut self.ledger.raw_counts)
+    }
+
+    /// The instructions since reset, counted or not.
+    pub fn retired(&self) -> u64 {
+        self.retired_before + self.ledger.raw_counts[Item::INSTRUCTION]
     }
 
     /// Gives up the lines that other cores have asked for.

@@ -47,6 +47,11 @@ impl PendingInvalidations {
         self.is_any.store(true, Ordering::Release);
     }
 
+    /// Has the core leave its fast path once, though it will find nothing.
+    pub fn ask_to_look(&self) {
+        self.is_any.store(true, Ordering::Release);
+    }
+
     #[inline(always)]
     pub fn is_any(&self) -> bool {
         self.is_any.load(Ordering::Relaxed)

@@ -44,7 +44,10 @@ pub use instruction::{Direction, Hidden};
 use objects::Blocks;
 use overflow::Overflow;
 use reservation::Reservation;
-use std::sync::Mutex;
+use std::sync::{
+    Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 use together::Membership;
 use turns::Turns;
 use undecided::Undecided;
@@ -89,6 +92,8 @@ pub struct Machine {
     config: Config,
     shared: SharedSide<'static>,
     pending: [PendingInvalidations; MAX_CORES],
+    /// What each core had retired when it was last asked.
+    retired: [AtomicU64; MAX_CORES],
     turns: Turns,
     transfers: Transfers,
     blocks: Mutex<Blocks>,
@@ -101,11 +106,20 @@ impl Machine {
             shared: SharedSide::new(&config, ram),
             config,
             pending: Default::default(),
+            retired: Default::default(),
             turns: Turns::default(),
             transfers: Transfers::default(),
             blocks: Mutex::default(),
             emulator,
         }
+    }
+
+    /// The instructions of all cores, as of the last call. Asking changes no count.
+    pub fn instructions_so_far(&self) -> u64 {
+        for pending in &self.pending {
+            pending.ask_to_look();
+        }
+        self.retired.iter().map(|retired| retired.load(Relaxed)).sum()
     }
 }
 
@@ -235,6 +249,9 @@ impl Trace {
     /// Works out how the last segment has led to this one.
     #[inline(never)]
     fn leave_with_checks(&mut self, segment: &'static Segment) {
+        if self.core.has_pending_invalidations() {
+            self.machine.retired[self.core.number].store(self.core.retired(), Relaxed);
+        }
         self.core.obey_pending_invalidations();
         let pc = segment.start;
         let ending = self.segment.ending;
