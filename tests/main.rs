@@ -7,6 +7,7 @@
 mod harness;
 
 mod annotate;
+mod answers;
 mod boot;
 mod builds;
 mod calls;

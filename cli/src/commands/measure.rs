@@ -23,8 +23,8 @@ use baremeter_protocol::{
     plan::{self, CacheState, El, MemoryType, Plan},
 };
 use clap::Args;
-use std::collections::HashSet;
 use std::{
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -50,7 +50,7 @@ pub struct MeasureOptions {
     /// Samples, of which the value is the median [default: 1 under an emulator, 11 on hardware, or fewer for a long kernel]
     #[arg(long, value_name = "N", value_parser = plan::repeat)]
     repeat: Option<u16>,
-    /// [default: cold, but warm for --asm and sweep]
+    /// Start with empty caches, or call the kernel once first [default: cold, but warm for --asm and sweep]
     #[arg(long, value_name = "cold|warm")]
     cache: Option<CacheState>,
     /// Uncounted calls before a warm sample; implies --cache warm [default: 1]
@@ -206,8 +206,19 @@ impl MeasureOptions {
         self.results.style.check_divisor(given)?;
         let mut measured = run_jobs(&mut self.open(&self.target, jobs, attribution, transcript)?, jobs);
         let traces = std::mem::take(&mut measured.traces);
-        let log = measured.finish(Some(Outputs::new(self.output())))?;
+        let mut log = measured.finish(Some(Outputs::new(self.output())))?;
+        self.add_return_types(&mut log, jobs);
         Ok((log, traces))
+    }
+
+    /// A kernel's own type decides. Without one, `--returns` says that `x0` holds an answer.
+    fn add_return_types(&self, log: &mut Log, jobs: &[Job]) {
+        let units = jobs.iter().filter_map(|job| job.unit.as_deref());
+        let known: HashMap<_, _> = units.flat_map(|unit| unit.return_types.iter().cloned()).collect();
+        for result in &mut log.results {
+            let own = known.get(&result.heading.kernel).copied();
+            result.return_type = own.or(self.returns.map(Returns::integer_type));
+        }
     }
 
     /// Gets to the prompt of a target that can run these jobs. `log` is where to save what it says.

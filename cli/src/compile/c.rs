@@ -107,7 +107,6 @@ impl Identity {
 }
 
 pub struct Compiler {
-    pub needs_types: bool,
     identity: Identity,
     /// Those of `--cflags`.
     given: Vec<String>,
@@ -118,12 +117,8 @@ pub struct Compiler {
 impl Compiler {
     pub fn find(cflags: Option<&str>) -> Result<Self> {
         let identity = Identity::of(c_compiler()?)?;
-        let mut compiler = Self {
-            needs_types: false,
-            identity,
-            given: split_flags("--cflags", cflags)?,
-            for_headers: Vec::new(),
-        };
+        let mut compiler =
+            Self { identity, given: split_flags("--cflags", cflags)?, for_headers: Vec::new() };
         let folder = process::scratch()?;
         let probe = write_scratch(&folder, "probe.c", HEADERS_PROBE)?;
         let mut command = compiler.command(&probe, "c", &compiler.flags(None));
@@ -157,8 +152,8 @@ impl Compiler {
     fn command(&self, path: &Path, language: &str, flags: &[String]) -> Command {
         let mut command = Command::new(&self.identity.program);
         // None of these changes an instruction. The first lets the linker drop what the kernel does not reach,
-        // and the second gives `annotate` its lines. gcc's `-fdata-sections` would cost one for each variable.
-        command.args(["-ffunction-sections", if self.needs_types { "-g" } else { "-g1" }]);
+        // and the second gives lines and types. gcc's `-fdata-sections` would cost one for each variable.
+        command.args(["-ffunction-sections", "-g"]);
         if self.identity.is_clang {
             // Without the second, inlined functions have only the last part of their names.
             command.args(["-fdata-sections", "-fdebug-info-for-profiling"]);

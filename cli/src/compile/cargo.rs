@@ -135,7 +135,7 @@ impl Build<'_> {
         }
         settings.extend(self.rust.flags.clone());
         let crates = vec![self.package.library.clone(), WRAPPER.into()];
-        Ok(Built { file: private_copy(archive)?, recipe: Some(self.rust.recipe(&settings)?), crates })
+        Ok(Built { crates, ..Built::new(private_copy(archive)?, Some(self.rust.recipe(&settings)?)) })
     }
 
     /// `None` if it lacks a panic handler or an allocator.

@@ -3,7 +3,9 @@
 use super::{
     BuildOptions, assembly, c, cargo,
     kind::Kind,
-    line_numbers, rust,
+    line_numbers,
+    return_type::{self, ReturnTypes},
+    rust,
     symbols::{Exports, Function, Role},
     tool::{Built, MAX_OBJECT},
 };
@@ -35,8 +37,7 @@ impl<'a> Tools<'a> {
         if let Some(compiler) = self.c.get() {
             return Ok(compiler);
         }
-        let mut compiler = c::Compiler::find(self.options.cflags.as_deref())?;
-        compiler.needs_types = self.options.needs_types;
+        let compiler = c::Compiler::find(self.options.cflags.as_deref())?;
         Ok(self.c.get_or_init(|| compiler))
     }
 
@@ -53,9 +54,9 @@ impl<'a> Tools<'a> {
             && let Some(numbered) = line_numbers::add(&text, path)
             && let Ok(file) = assembly::assemble(name, &numbered)
         {
-            return Ok(Built { file, recipe, crates: Vec::new() });
+            return Ok(Built::new(file, recipe));
         }
-        Ok(Built { file: assembly::assemble(name, &text)?, recipe, crates: Vec::new() })
+        Ok(Built::new(assembly::assemble(name, &text)?, recipe))
     }
 }
 
@@ -66,6 +67,8 @@ pub struct Compiled {
     pub file: PathBuf,
     pub recipe: Option<String>,
     pub exports: Exports,
+    /// As [`Built::typed`].
+    typed: Option<PathBuf>,
 }
 
 impl Compiled {
@@ -73,10 +76,10 @@ impl Compiled {
     pub fn new(path: &Path, kind: Kind, source: &Path, tools: &Tools) -> Result<Self> {
         let name = path.display().to_string();
         let built = match kind {
-            Kind::Object | Kind::Archive => Built { file: source.into(), recipe: None, crates: Vec::new() },
+            Kind::Object | Kind::Archive => Built::new(source.into(), None),
             Kind::C | Kind::Cpp => {
                 let (file, recipe) = tools.c()?.compile(path, kind)?;
-                Built { file, recipe: Some(recipe), crates: Vec::new() }
+                Built::new(file, Some(recipe))
             }
             Kind::Executable => {
                 return Err(bad!("{name} is a program, and cannot be linked into a kernel").into());
@@ -89,18 +92,22 @@ impl Compiled {
     }
 
     pub fn from_assembly(name: &str, text: &str) -> Result<Self> {
-        let file = assembly::assemble(name, text)?;
-        let built = Built { file, recipe: None, crates: Vec::new() };
-        Self::from_built(built, name.into(), Kind::Assembly)
+        Self::from_built(Built::new(assembly::assemble(name, text)?, None), name.into(), Kind::Assembly)
     }
 
     fn from_built(built: Built, name: String, kind: Kind) -> Result<Self> {
-        let Built { file, recipe, crates } = built;
+        let Built { file, recipe, crates, typed } = built;
         let has_kernels =
             |member: &str| crates.is_empty() || crates.iter().any(|name| rust::is_of_crate(member, name));
         let exports = Exports::of(&files::read(&file, MAX_OBJECT)?, has_kernels)
             .map_err(|why| bad!("{name}: {why}"))?;
-        Ok(Self { name, kind, file, recipe, exports })
+        Ok(Self { name, kind, file, recipe, exports, typed })
+    }
+
+    /// It has at least those of these functions that are known to return an integer.
+    pub fn return_types(&self, functions: &[&Function]) -> Result<ReturnTypes, BadInput> {
+        let members = functions.iter().filter_map(|function| function.section.member.as_deref()).collect();
+        Ok(return_type::read(&files::read(self.typed.as_ref().unwrap_or(&self.file), MAX_OBJECT)?, &members))
     }
 
     pub fn is_assembly(&self) -> bool {

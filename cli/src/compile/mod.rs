@@ -14,6 +14,7 @@ mod link;
 mod names;
 pub mod package;
 pub mod recipe;
+mod return_type;
 mod runtime;
 mod rust;
 mod script;
@@ -39,6 +40,7 @@ pub use cargo::OUR_FOLDER;
 use input::{Compiled, Tools};
 pub use kind::Kind;
 use link::Linker;
+pub use return_type::IntegerType;
 pub use snippet::{MAX_UNROLL, Snippet};
 use std::{
     path::{Path, PathBuf},
@@ -161,6 +163,7 @@ struct Chosen<'s> {
     /// Among the words that name files.
     source: usize,
     function: &'s Function,
+    return_type: Option<IntegerType>,
     name: String,
 }
 
@@ -244,10 +247,11 @@ impl<'a> Builder<'a> {
     /// A job for each of these kernels, all in one unit.
     fn in_one_unit(&self, linker: &Linker, kernels: &[Chosen]) -> Result<Vec<Job>> {
         let functions: Vec<&Function> = kernels.iter().map(|kernel| kernel.function).collect();
-        let linked = self.link(linker, &functions, &[])?;
+        let mut linked = self.link(linker, &functions, &[])?;
         let mut plans = Vec::new();
         for kernel in kernels {
             let entry = linked.unit.function(&kernel.function.symbol)?;
+            linked.unit.return_types.extend(kernel.return_type.map(|own| (kernel.name.clone(), own)));
             plans.push(linked.plan(Program::Uploaded {
                 name: kernel.name.clone(),
                 entry,
@@ -262,8 +266,11 @@ impl<'a> Builder<'a> {
     fn choose<'s>(&self, sources: &'s [Source], built_ins: &[&str]) -> Result<Vec<Chosen<'s>>> {
         let mut chosen = Vec::new();
         for (index, source) in sources.iter().enumerate() {
-            for function in source.input.kernels(source.wanted, self.tools.options.setup.as_deref())? {
-                chosen.push(Chosen { source: index, function, name: String::new() });
+            let functions = source.input.kernels(source.wanted, self.tools.options.setup.as_deref())?;
+            let return_types = source.input.return_types(&functions)?;
+            for function in functions {
+                let return_type = return_types.get(&function.symbol).copied();
+                chosen.push(Chosen { source: index, function, return_type, name: String::new() });
             }
         }
         let named: Vec<_> =

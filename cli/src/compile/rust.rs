@@ -135,9 +135,22 @@ pub fn compile(source: &Path, name: &str, options: &BuildOptions) -> Result<Buil
     let root =
         format!("#![no_std]\nextern crate alloc;\n#[path = {:?}]\nmod kernel;\n", source.to_string_lossy());
     let library = folder.join("libkernel.rlib");
-    let mut command = compiler.command(&write_scratch(&folder, "root.rs", root)?, &library);
-    command.args(["--crate-type=rlib", "-Aunused-attributes", "--crate-name", CRATE]);
-    Compiler::attempt(&mut command)?.accept(name)?;
+    let root = write_scratch(&folder, "root.rs", root)?;
+    let command = |output: &Path| {
+        let mut command = compiler.command(&root, output);
+        command.args(["--crate-type=rlib", "-Aunused-attributes", "--crate-name", CRATE]);
+        command
+    };
+    Compiler::attempt(&mut command(&library))?.accept(name)?;
     let file = compiler.make_static(name, &library, &[], &mut PARTS.to_vec())?;
-    Ok(Built { file, recipe: Some(recipe), crates: vec![CRATE.into(), WRAPPER.into()] })
+    // Full debug information can change rustc's code, so the types come from a quick build of their own.
+    let typed = folder.join("typed.o");
+    let has_types =
+        Attempt::of(command(&typed).args(["--emit=obj", "-Copt-level=0", "-Cdebuginfo=full"]))?.succeeded;
+    Ok(Built {
+        file,
+        recipe: Some(recipe),
+        crates: vec![CRATE.into(), WRAPPER.into()],
+        typed: has_types.then_some(typed),
+    })
 }

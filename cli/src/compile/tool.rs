@@ -12,8 +12,10 @@ use std::{
 
 /// The cure for a kernel that needs an operating system's libraries.
 pub const AS_A_PROGRAM: &str = "\
-A kernel has only a little of the C library, and none of Rust's std. Code that needs more is run as a program:
-    aarch64-linux-gnu-gcc -O2 -static FILE.c -o program && baremeter run program:FUNCTION
+A kernel has only a little of the C library, and none of Rust's std.
+Code that needs more is run as a program:
+    aarch64-linux-gnu-gcc -O2 -g -static FILE.c -o program
+    baremeter run ./program
     baremeter run PACKAGE --bench NAME
 ";
 /// What compilers say of a kernel that uses one of those.
@@ -32,6 +34,14 @@ pub struct Built {
     pub recipe: Option<String>,
     /// In an archive of Rust, the crates whose functions are kernels.
     pub crates: Vec<String>,
+    /// An object of the same source whose debug information has the types that `file` lacks.
+    pub typed: Option<PathBuf>,
+}
+
+impl Built {
+    pub fn new(file: PathBuf, recipe: Option<String>) -> Self {
+        Self { file, recipe, crates: Vec::new(), typed: None }
+    }
 }
 
 /// The words of an option such as `--cflags`.

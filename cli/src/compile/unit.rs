@@ -1,7 +1,7 @@
 //! Reads a linked kernel into what the firmware takes. Any file gives a unit or a reason.
 
 use super::{
-    Snippet, script,
+    IntegerType, Snippet, script,
     start_up::{self, RET, Threads},
     symbols,
 };
@@ -33,6 +33,8 @@ pub struct Unit {
     pub constructors: Option<u32>,
     /// Its code has an instruction that reads the timer or a random number.
     pub has_clock: bool,
+    /// The names of those of its kernels that are known to return an integer, each with its type.
+    pub return_types: Vec<(String, IntegerType)>,
     /// Every named place in the code, in order, and whether the name is global.
     symbols: Vec<(String, u32, bool)>,
     /// Read from its debug information when they are first needed.
@@ -180,6 +182,7 @@ impl Unit {
             recipe: String::new(),
             constructors,
             has_clock,
+            return_types: Vec::new(),
             symbols,
             variables: OnceLock::new(),
             snippet: None,
@@ -209,6 +212,7 @@ impl Unit {
             recipe: String::new(),
             constructors: None,
             has_clock: false,
+            return_types: Vec::new(),
             symbols: Vec::new(),
             variables: OnceLock::new(),
             snippet: None,

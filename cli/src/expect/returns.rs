@@ -1,7 +1,7 @@
 //! `--returns`: the expectation that a kernel gave the right answer.
 
 use super::Finding;
-use crate::{arguments, log::Measurement};
+use crate::{arguments, compile::IntegerType, log::Measurement};
 use baremeter_protocol::{bad, input::BadInput};
 use std::str::FromStr;
 
@@ -26,14 +26,14 @@ impl Returns {
         self.0.try_into().ok()
     }
 
-    /// A function that returns 32 bits may leave anything in the upper half of `x0`.
+    /// The type in which it is compared: 32 bits if it fits them, since the function may return no more.
+    pub fn integer_type(self) -> IntegerType {
+        let bits = if (-0x8000_0000..=0xffff_ffff).contains(&self.0) { 32 } else { 64 };
+        IntegerType { bits, is_signed: self.0 < 0 }
+    }
+
     fn as_compared(self, x0: u64) -> i128 {
-        match self.0 {
-            0..=0xffff_ffff => (x0 as u32).into(),
-            -0x8000_0000..0 => (x0 as i32).into(),
-            ..0 => (x0 as i64).into(),
-            _ => x0.into(),
-        }
+        self.integer_type().value(x0)
     }
 
     pub fn judge(self, results: &[&Measurement]) -> Vec<Finding> {

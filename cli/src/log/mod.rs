@@ -4,7 +4,7 @@ mod lines;
 pub mod parts;
 mod reader;
 
-use crate::{arguments::Argument, files};
+use crate::{arguments::Argument, compile::IntegerType, files};
 use anyhow::{Context, Result, anyhow};
 use baremeter_kernels::pingpong::KERNEL as PINGPONG;
 use baremeter_pmu::{
@@ -80,6 +80,8 @@ pub struct Measurement {
     pub modelled_width: Option<u8>,
     /// The compilers and their flags.
     pub built: Option<Arc<str>>,
+    /// How to read `x0`, if it is known to hold an answer. No log records this.
+    pub return_type: Option<IntegerType>,
     pub notes: Vec<String>,
     /// What `annotate` has stored, for [`crate::places::stored::Stored::read`]. Otherwise it is empty.
     pub places: String,

@@ -97,6 +97,7 @@ impl Log {
                     target: None,
                     modelled_width,
                     built: recipe.clone(),
+                    return_type: None,
                     notes: Vec::new(),
                     places: String::new(),
                     readings: Vec::new(),

@@ -23,6 +23,7 @@ mod variables;
 
 pub use annotation::Annotation;
 use baremeter_model::hints::DataDetail;
+pub use shapes::{Entry, Types};
 pub use source::DebugInfo;
 use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf};
 pub use text::Sources;

@@ -7,7 +7,10 @@ use addr2line::{
     gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId},
 };
 use anyhow::Result;
-use object::{Object, ObjectSection, read::elf::ProgramHeader};
+use object::{
+    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget,
+    read::elf::ProgramHeader,
+};
 use std::{
     borrow::Cow,
     collections::HashMap,
@@ -17,10 +20,30 @@ use std::{
 
 pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
+/// In an object that is not linked yet, each offset into another section is still in a relocation.
+fn relocated<'a>(
+    file: &object::File<'a>,
+    section: &object::Section<'a, '_>,
+) -> object::Result<Cow<'a, [u8]>> {
+    let mut bytes = section.uncompressed_data()?;
+    if file.kind() != ObjectKind::Relocatable {
+        return Ok(bytes);
+    }
+    for (offset, relocation) in section.relocations().filter(|own| own.1.kind() == RelocationKind::Absolute) {
+        let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
+        let value = file.symbol_by_index(symbol)?.address().wrapping_add_signed(relocation.addend());
+        let field = bytes.to_mut().iter_mut().skip(offset as usize).take(usize::from(relocation.size() / 8));
+        for (byte, new) in field.zip(value.to_le_bytes()) {
+            *byte = new;
+        }
+    }
+    Ok(bytes)
+}
+
 /// Those that the file lacks are empty.
 pub(super) fn dwarf_sections<'a>(file: &object::File<'a>) -> object::Result<DwarfSections<Cow<'a, [u8]>>> {
     DwarfSections::load(|id: SectionId| {
-        file.section_by_name(id.name()).map_or(Ok(Cow::default()), |section| section.uncompressed_data())
+        file.section_by_name(id.name()).map_or(Ok(Cow::default()), |section| relocated(file, &section))
     })
 }
 

@@ -70,5 +70,5 @@ pub fn results(log: &Log, style: &Style) -> String {
     if let [shared] = &conditions[..] {
         above.push(format!("each on {shared}"));
     }
-    table.page(&above, &remarks_below(log), style.format)
+    table.page(&above, &remarks_below(log, style), style.format)
 }

@@ -18,7 +18,10 @@ pub mod table;
 mod text;
 mod view;
 
-use crate::log::{Log, Measurement};
+use crate::{
+    compile::IntegerType,
+    log::{Log, Measurement},
+};
 use anyhow::Result;
 use baremeter_protocol::{event::EventKey, input::BadInput, reading::Source};
 use clap::{
@@ -52,13 +55,16 @@ fn format_of_results() -> impl TypedValueParser<Value = Format> {
 }
 
 /// How results are shown.
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Style {
     #[arg(long, value_parser = format_of_results(), default_value = "text", ignore_case = true)]
     pub format: Format,
     /// Also show each value divided by this parameter
     #[arg(long, value_name = "NAME", value_parser = |name: &str| Ok::<_, BadInput>(name.to_lowercase()))]
     pub per: Option<String>,
+    /// Show what each kernel left in x0, even if it is not known to return an integer
+    #[arg(long)]
+    pub show_x0: bool,
 }
 
 impl Style {
@@ -77,6 +83,14 @@ impl Style {
     pub fn divided(&self, result: &Measurement, event: EventKey) -> Option<f64> {
         let divisor = result.parameter(self.per.as_ref()?)?.as_f64();
         Some(result.count(event).ok()? / divisor).filter(|quotient| quotient.is_finite())
+    }
+
+    /// `returned 7 in x0`, if that is an answer or the user has asked for it.
+    fn answer(&self, result: &Measurement) -> Option<String> {
+        // A Linux program has its exit status there.
+        let x0 = result.heading.returned.filter(|_| !result.heading.is_linux)?;
+        let return_type = result.return_type.or(self.show_x0.then_some(IntegerType::WHOLE_REGISTER))?;
+        Some(format!("returned {} in x0", return_type.show(x0)))
     }
 
     pub fn results(&self, log: &Log) -> Result<String> {

@@ -91,19 +91,20 @@ fn points<'a>(log: &'a Log, kernels: &[&str], varying: &[String]) -> Points<'a> 
     points
 }
 
-/// Why an event has no value, what the marks mean, and the notes.
-pub(super) fn remarks_below(log: &Log) -> Vec<String> {
+/// Why an event has no value, what the marks mean, each `x0` if the user has asked, and the notes.
+pub(super) fn remarks_below(log: &Log, style: &Style) -> Vec<String> {
     let mut readings = log.results.iter().flat_map(|result| &result.readings);
     let reasons = readings
         .clone()
         .filter(|(_, reading)| reading.value().is_none())
         .map(|(event, reading)| format!("{event} is {reading}"));
     let mut below = distinct(reasons);
-    below.extend(
-        readings
-            .any(|(_, reading)| reading.status() == Status::Estimated)
-            .then(|| "~ marks an estimate.".into()),
-    );
+    if readings.any(|(_, reading)| reading.status() == Status::Estimated) {
+        below.push("~ marks an estimate.".into());
+    }
+    for result in log.results.iter().filter(|_| style.show_x0) {
+        below.extend(style.answer(result).map(|answer| format!("{} {answer}", result.title())));
+    }
     [below, notes(log)].concat()
 }
 
@@ -168,5 +169,5 @@ pub fn results(log: &Log, style: &Style) -> String {
             table.push(row(labels, results.iter().map(|&result| cells(style, result, event)).collect()));
         }
     }
-    table.page(&[text::head(log), vec![shared.join(" ")]].concat(), &remarks_below(log), style.format)
+    table.page(&[text::head(log), vec![shared.join(" ")]].concat(), &remarks_below(log, style), style.format)
 }

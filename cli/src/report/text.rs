@@ -2,11 +2,10 @@
 
 use super::{Style, ratio, source_line};
 use crate::{
-    arguments::Argument,
     log::{Log, Measurement},
     metrics,
 };
-use baremeter_kernels::{Kernel, layout::REGION};
+use baremeter_kernels::Kernel;
 use baremeter_pmu::event::CPU_CYCLES;
 use baremeter_protocol::{
     event::EventKey,
@@ -34,17 +33,6 @@ fn published(result: &Measurement, event: EventKey) -> Option<u32> {
         == [(kernel.main_parameter().name.into(), kernel.main_parameter().default)]
         && (heading.cache, heading.memory) == (Some(CacheState::Cold), MemoryType::Cacheable);
     kernel.published.iter().find(|figure| as_arm_ran_it && event == figure.0.into()).map(|figure| figure.1)
-}
-
-/// What a function of the user's returned. With `x0` as it was given, it most likely returns nothing.
-fn answer(result: &Measurement) -> Option<u64> {
-    let is_built_in = Kernel::find(&result.heading.kernel)
-        .is_some_and(|kernel| result.parameter(kernel.main_parameter().name).is_some());
-    let given = result.parameter("x0").map_or(REGION, |x0| x0.bits);
-    result
-        .heading
-        .returned
-        .filter(|&x0| !is_built_in && !result.heading.is_linux && result.heading.copies == 1 && x0 != given)
 }
 
 /// With `~` before an estimate.
@@ -116,7 +104,7 @@ pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
     if let Some(cycles) = log.hand_over(result) {
         text += &format!("  {}{cycles:.0} cycles from one core to the next\n", result.mark(CPU_CYCLES));
     }
-    text.extend(answer(result).map(|x0| format!("  returned {} in x0\n", Argument::integer(x0))));
+    text.extend(style.answer(result).map(|answer| format!("  {answer}\n")));
     if let Some(status @ 1..) = result.heading.returned.filter(|_| result.heading.is_linux) {
         text += &format!("  exited with status {status}\n");
     }

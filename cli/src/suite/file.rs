@@ -20,24 +20,11 @@ pub const FAIL_ON: &str = "fail-on";
 pub const PARAMETER: &str = "param";
 pub const CPU: &str = "cpu";
 
-/// The options that hold for a whole suite. It has one report, and all of its counts have one source.
-const ONLY_AT_THE_TOP: [&str; 15] = [
-    "format",
-    "per",
-    "log",
-    "junit",
-    "html",
-    "jobs",
-    "port",
-    "baud",
-    "reset-cmd",
-    "kvm",
-    "host-cpu",
-    "no-model",
-    "machine",
-    "dtb",
-    "entry-el",
-];
+/// The options that hold for a whole suite, since it has one report.
+pub const OF_THE_REPORT: [&str; 7] = ["format", "per", "show-x0", "log", "junit", "html", "jobs"];
+/// The same, since all of its counts have one source.
+const OF_THE_SOURCE: [&str; 9] =
+    ["port", "baud", "reset-cmd", "kvm", "host-cpu", "no-model", "machine", "dtb", "entry-el"];
 
 /// An option with its values, of which a switch has `true` or `false`.
 #[derive(Clone, Debug, PartialEq)]
@@ -181,7 +168,7 @@ impl Reader<'_> {
         let name = checked_name(name.get_ref()).map_err(|why| self.at(offset, why))?;
         let mut settings = Vec::new();
         for (key, value) in table {
-            if ONLY_AT_THE_TOP.iter().any(|own| own.eq_ignore_ascii_case(key.get_ref())) {
+            if OF_THE_REPORT.iter().chain(&OF_THE_SOURCE).any(|own| own.eq_ignore_ascii_case(key.get_ref())) {
                 let why = format!(
                     "{} holds for the whole suite, so it belongs above the first section",
                     key.get_ref()

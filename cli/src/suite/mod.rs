@@ -247,10 +247,8 @@ pub fn run(
     }
 
     let top = benchmark::under_command_line(&given, &file.defaults);
-    let of_report: Vec<_> = top
-        .into_iter()
-        .filter(|setting| ["format", "per", "log", "junit", "html", "jobs"].contains(&setting.key.as_str()))
-        .collect();
+    let of_report: Vec<_> =
+        top.into_iter().filter(|setting| file::OF_THE_REPORT.contains(&setting.key.as_str())).collect();
     let top = parser.options(&file, &of_report, None)?;
     let whole = Whole {
         results: &top.measure.results,

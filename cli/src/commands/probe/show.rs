@@ -151,7 +151,7 @@ fn object(found: &OfCore) -> Json {
 pub fn results(head: &Log, probed: &[OfCore], pairs: &[Pair], format: Format) -> Result<String> {
     match format {
         Format::Json | Format::Bencher => {
-            let mut document = report::json(head, &Style { format, per: None });
+            let mut document = report::json(head, &Style::default());
             document["probed"] = probed.iter().map(object).collect();
             document["pairs"] = pairs.iter().map(Pair::json).collect();
             Ok(report::json_text(&document))

@@ -46,7 +46,8 @@ impl Page {
         }
         let failures = log.failed_parts.iter().map(|part| format!("{} failed: {}", part.title, part.failure));
         let failure = log.failure.iter().map(|failure| format!("The run failed: {failure}"));
-        let below: Vec<String> = failure.chain(failures).chain(side_by_side::remarks_below(log)).collect();
+        let below: Vec<String> =
+            failure.chain(failures).chain(side_by_side::remarks_below(log, style)).collect();
         self.add("Results", &html! { (table.html()) (remarks(&below)) });
         self.sections.rotate_right(1);
     }
