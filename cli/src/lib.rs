@@ -2,8 +2,10 @@
 //!
 //! It is a library only so that `cargo xtask` can add its chores to the same commands.
 
-#[macro_use]
-extern crate baremeter_setup;
+/// Writes a line to standard error, as [`terminal::tell`] does.
+macro_rules! tell {
+    ($($text:tt)*) => { $crate::terminal::tell(&format!($($text)*)) };
+}
 
 mod arguments;
 mod boards;
@@ -24,6 +26,7 @@ mod program;
 mod report;
 mod suite;
 mod targets;
+mod terminal;
 
 pub use command_line::{Command, CommandLine};
 pub use commands::Conclusion;

@@ -6,6 +6,7 @@ use crate::{
     files,
     log::{Log, Measurement},
     report::{Style, html::Page, junit},
+    terminal::{BAD, Screen},
 };
 use anyhow::Result;
 use clap::Args;
@@ -117,13 +118,17 @@ impl ResultOptions {
 fn report_findings(findings: &[Finding]) -> Conclusion {
     let failures: Vec<_> =
         findings.iter().filter_map(|finding| Some((finding, finding.failure.as_ref()?))).collect();
+    let screen = Screen::stderr();
     for (Finding { place, group, name, .. }, why) in &failures {
-        tell!("{place}: {group}: {name}: {why}");
+        let line = format!("{place}: {group}: {}: {}", screen.paint(BAD, name), screen.counts(why));
+        tell!("{}", screen.sentence(&line));
     }
     match (failures.len(), findings.len()) {
         (0, 0) => {}
-        (0, all) => tell!("{all} of {all} expectations hold."),
-        (failed, all) => tell!("{failed} of {all} expectations failed."),
+        (0, all) => tell!("{}", screen.verdict(true, &format!("{all} of {all} expectations hold."))),
+        (failed, all) => {
+            tell!("{}", screen.verdict(false, &format!("{failed} of {all} expectations failed.")));
+        }
     }
     if failures.is_empty() { Conclusion::Passed } else { Conclusion::Failed }
 }

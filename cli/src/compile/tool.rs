@@ -86,7 +86,7 @@ impl Attempt {
             messages.lines().filter(|line| !line.starts_with("Included from")).collect();
         if self.succeeded {
             for line in lines {
-                tell!("{line}");
+                baremeter_setup::tell!("{line}");
             }
             return Ok(self.output);
         }

@@ -21,6 +21,7 @@ mod view;
 use crate::{
     compile::IntegerType,
     log::{Log, Measurement},
+    terminal::Screen,
 };
 use anyhow::Result;
 use baremeter_protocol::{event::EventKey, input::BadInput, reading::Source};
@@ -46,6 +47,15 @@ pub enum Format {
     Bencher,
 }
 
+impl Format {
+    /// What results in this format are written to. Only text and tables are for a terminal's reader.
+    pub fn screen(self) -> Screen {
+        if matches!(self, Self::Text | Self::Table) { Screen::stdout() } else { Screen::PLAIN }
+    }
+}
+
+/// Stands under a table in which a value has the mark.
+pub const MEANING_OF_MARK: &str = "~ marks an estimate.";
 const BENCHER: &str = "bencher";
 
 /// Reads any format, also that of [`Format::Bencher`].

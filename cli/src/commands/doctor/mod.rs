@@ -8,11 +8,11 @@ use crate::{
     log::Log,
     process, report,
     targets::{MachineSpec, Session, TargetOptions, kvm},
+    terminal::{BAD, DOUBTFUL, GOOD, HEADING, Screen},
 };
 use anyhow::{Context, Result, anyhow};
-use baremeter_protocol::command;
 use baremeter_protocol::{
-    self,
+    command,
     reading::Source,
     wire::{INTERRUPT_CHECK, Verdict},
 };
@@ -26,6 +26,9 @@ use std::{
     process::Command,
 };
 
+/// Where a check's line has its detail, behind its name and its verdict.
+const DETAIL_COLUMN: usize = 25;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Also run kernels with known answers on each kind of core and on the model, and write a Markdown page
@@ -35,8 +38,14 @@ pub struct Options {
     target: TargetOptions,
 }
 
-fn line(name: &str, verdict: &str, detail: &str) -> String {
-    format!("  {name:14}{verdict:9}{detail}\n")
+fn line(name: &str, verdict: &str, detail: &str, screen: Screen) -> String {
+    let style = match verdict {
+        "ok" => GOOD,
+        "failed" => BAD,
+        _ => DOUBTFUL,
+    };
+    let start = format!("  {name:14}{}", screen.paint(style, &format!("{verdict:9}")));
+    screen.fit(&(start + detail), DETAIL_COLUMN) + "\n"
 }
 
 fn qemu(target: &TargetOptions) -> Result<String> {
@@ -52,20 +61,24 @@ fn rust_target(name: &'static str, needed_for: &str) -> Result<String> {
     target.map(|_| name.into()).with_context(|| format!("for {needed_for}: rustup target add {name}"))
 }
 
-fn cores(log: &Log) -> String {
+fn cores(log: &Log, screen: Screen) -> String {
     let mut text = format!("\n{}\n", report::source_line(log.source));
     for core in &log.cores {
         let width = if core.pmu.has_long_counters() { 64 } else { 32 };
         text += &format!(
             "\n{}\n  MPIDR {:#x}, MIDR {:#x}, entered at EL{}\n",
-            report::describe_core(core),
+            screen.paint(HEADING, &report::describe_core(core)),
             core.mpidr,
             core.midr.0,
             core.entry
         );
         text += &format!("  PMU{}, {} event counters of {width} bits\n", core.pmu, core.counters);
         let checks = log.checks.iter().filter(|check| check.core == core.number);
-        text.extend(checks.map(|check| line(&check.name, check.verdict.into_str(), &check.detail)));
+        text.extend(
+            checks.map(|check| {
+                line(&check.name, check.verdict.into_str(), &screen.counts(&check.detail), screen)
+            }),
+        );
     }
     text.extend(log.offline.iter().map(|(core, why)| format!("\ncore {core}: offline ({why})\n")));
     text
@@ -92,12 +105,12 @@ fn check_host(target: &TargetOptions) -> Result<()> {
         ("hard-float", rust_target(HARD_FLOAT, ".rs kernels"), false),
         ("c compiler", compile::c_compiler().map(|path| path.display().to_string()), false),
     ];
-    let lines = tools.iter().map(|(name, found, _)| {
-        found
-            .as_ref()
-            .map_or_else(|why| line(name, "missing", &why.to_string()), |what| line(name, "ok", what))
+    let screen = Screen::stdout();
+    let lines = tools.iter().map(|(name, found, _)| match found {
+        Ok(what) => line(name, "ok", what, screen),
+        Err(why) => line(name, "missing", &why.to_string(), screen),
     });
-    files::print(format!("host\n{}", lines.collect::<String>()))?;
+    files::print(format!("{}\n{}", screen.paint(HEADING, "host"), lines.collect::<String>()))?;
     for (_, found, is_needed) in tools {
         if is_needed {
             found?;
@@ -121,7 +134,7 @@ fn each_kind(target: &TargetOptions) -> Result<Vec<TargetOptions>> {
 fn check_target(target: &TargetOptions, page: Option<(&mut Page, &Path)>) -> Result<()> {
     let mut session = Session::open(target, MachineSpec::cores(1), page.as_ref().map(|page| page.1))?;
     let log = session.record(|session| Ok(session.send_command(command::Command::Doctor).map(drop)?))?;
-    files::print(cores(&log))?;
+    files::print(cores(&log, Screen::stdout()))?;
     if let Some((page, _)) = page {
         page.add(&mut session, target, &log)?;
     }

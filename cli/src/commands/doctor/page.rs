@@ -8,6 +8,7 @@ use crate::{
     log::{Log, Measurement},
     report::{self, Format, table::Table},
     targets::{MachineSpec, ModelOptions, Session, TargetOptions},
+    terminal::Screen,
 };
 use anyhow::Result;
 use baremeter_model::profile::Profile;
@@ -80,7 +81,7 @@ impl Page {
             (None, true) => "In a KVM guest",
             (None, false) => "On QEMU",
         };
-        self.sections += &format!("\n## {how}\n\n{}", verbatim(&cores(found)));
+        self.sections += &format!("\n## {how}\n\n{}", verbatim(&cores(found, Screen::PLAIN)));
         let is_alike = |one: &Core, other: &Core| (one.midr, &one.caches) == (other.midr, &other.caches);
         for (index, core) in found.cores.iter().enumerate() {
             if !found.cores[..index].iter().any(|earlier| is_alike(earlier, core)) {
