@@ -46,7 +46,8 @@ fn by_target(log: &Log, style: &Style, name: &dyn Fn(&Measurement) -> String) ->
     let mut table = Table::of_numbers(
         vec!["result".into(), "event".into()],
         headings(style, targets.iter().map(|&target| target.into())),
-    );
+    )
+    .grouped_by("result");
     for (name, results) in rows {
         for event in
             distinct(results.iter().flatten().flat_map(|result| &result.readings).map(|reading| reading.0))

@@ -21,6 +21,8 @@ pub const KINDS: [(&str, &[Wait]); 4] = [
 ];
 /// The sentence names a second cause that has this share of the cycles.
 const WORTH_NAMING: f64 = 0.25;
+/// A narrower terminal has room for an instruction or its address, but not for both.
+const ROOM_FOR_ADDRESSES: usize = 100;
 
 /// One result's listing.
 pub struct Shown<'a> {
@@ -115,8 +117,10 @@ impl<'a> Shown<'a> {
             return "\nThere is no listing: no instruction took a cycle.\n".into();
         };
         let numbers = ["runs"].into_iter().chain(KINDS.map(|kind| kind.0)).map(String::from);
-        let mut table =
-            Table::of_numbers(Vec::new(), numbers.collect()).followed_by(&["pipes", "code", "place"]);
+        let mut table = Table::of_numbers(Vec::new(), numbers.collect())
+            .followed_by(&["pipes", "code", "place"])
+            .grouped_by("place");
+        let has_addresses = format.screen().width().is_none_or(|width| width >= ROOM_FOR_ADDRESSES);
         for (index, stretch) in self.hot.stretches.iter().enumerate() {
             if index > 0 {
                 table.push((0..8).map(|column| json!((column == 6).then_some("..."))));
@@ -132,10 +136,11 @@ impl<'a> Shown<'a> {
                     format!("{} {}", line.place.function, short_location(&line.place).unwrap_or_default());
                 let is_new = last.replace(place.clone()).as_ref() != Some(&place);
                 let address = line.place.instruction.map_or(0, |at| at.address);
+                let code = if has_addresses { format!("{address:#x}: {}", code(line)) } else { code(line) };
                 table.push([per_copy(line.runs, self.result.heading.copies)].into_iter().chain(waits).chain(
                     [
                         json!(self.pipes_of(line).join(" ")),
-                        json!(format!("{address:#x}: {}", code(line))),
+                        json!(code),
                         json!(is_new.then_some(place.trim_end())),
                     ],
                 ));

@@ -87,7 +87,7 @@ impl PlaceStyle {
             By::Line | By::Instruction if self.callers.is_none() => &["share", "why", "code"],
             _ => &["share", "why", "place"],
         };
-        let left_out = (format != Format::Markdown).then(|| table.fit_terminal(spare)).flatten();
+        let left_out = table.cut_to_fit(spare, format);
         let below: Vec<String> = view.remarks(self.top).into_iter().chain(left_out).collect();
         let title = (format == Format::Markdown || format == Format::Table).then(|| result.title());
         format!("\n{}", table.page(title.as_slice(), &below, format))

@@ -16,7 +16,7 @@ use crate::{
     report::{
         self, Format,
         html::{self, Page},
-        table::{Table, escape_markdown},
+        table::escape_markdown,
     },
     suite,
 };
@@ -35,8 +35,9 @@ use std::{
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A log, or a folder of logs
+    /// The earlier log, or a folder of logs
     before: PathBuf,
+    /// The later one
     after: PathBuf,
     /// Allow values to differ by this share of the first, such as 2%, or by this many counts
     #[arg(long, value_name = "N%|N", default_value = "0", value_parser = Tolerance::parse)]
@@ -119,8 +120,7 @@ impl Options {
         let mut text = String::new();
         for (own, _) in profiles.iter().filter(|(_, fails)| *fails || self.by.is_some()) {
             let mut table = own.table(self.by.unwrap_or(By::Function), top, sources);
-            let left_out =
-                (self.format != Format::Markdown).then(|| table.fit_terminal(&["after", "code"])).flatten();
+            let left_out = table.cut_to_fit(&["after", "code"], self.format);
             if !table.is_empty() {
                 text += "\n";
                 text += &table.page(
@@ -188,16 +188,7 @@ pub fn run(options: &Options) -> Result<Conclusion> {
     }
     let failures = rows.iter().filter(|row| !row.failure.is_empty()).count();
     let has_reasons = is_gate || !after.failed.is_empty();
-    let columns =
-        &["result", "event", "before", "after", "change", "failure"][..if has_reasons { 6 } else { 5 }];
-    let mut table = Table::new(columns);
-    for row in &rows {
-        table.push(
-            row.cells()[..columns.len()]
-                .iter()
-                .map(|cell| Some(cell.as_str()).filter(|cell| !cell.is_empty()).into()),
-        );
-    }
+    let table = rows::table(&rows, has_reasons, false);
     let same = rows.is_empty().then(|| {
         let sources: Vec<&str> = sources.iter().map(|source| source.into_str()).collect();
         format!("No difference in {} results (source: {}).", pairs.len(), sources.join(", "))
@@ -237,8 +228,14 @@ pub fn run(options: &Options) -> Result<Conclusion> {
                 count => format!("{count} results are unchanged"),
             };
             let in_text = (is_folded && options.format != Format::Markdown).then(|| format!("{summary}."));
-            let below: Vec<String> = same.into_iter().chain(notes).chain(in_text).chain(verdict).collect();
-            let mut page = table.page(&remarks, &below, options.format);
+            let verdict = verdict.map(|text| options.format.screen().verdict(failures == 0, &text));
+            let mut below: Vec<String> =
+                same.into_iter().chain(notes).chain(in_text).chain(verdict).collect();
+            let has_marks = options.format.screen().width().is_some();
+            if has_marks && rows.iter().any(Row::has_estimate) {
+                below.insert(0, report::MEANING_OF_MARK.into());
+            }
+            let mut page = rows::table(&rows, has_reasons, has_marks).page(&remarks, &below, options.format);
             page += &options.tables_of_places(&profiles);
             if is_folded && options.format == Format::Markdown {
                 page += &folded(&summary, &unchanged);

@@ -4,10 +4,14 @@ use super::{Limit, Tolerance, pairs::Pair};
 use crate::{
     expect::Subject,
     log::{FailedPart, Measurement},
-    metrics, report,
+    metrics,
+    report::{self, table::Table},
 };
 use baremeter_protocol::{bad, input::BadInput, reading::Reading};
 use std::collections::{HashMap, HashSet};
+
+/// What a reading has behind a value that is an estimate.
+const ESTIMATED: &str = " (estimated)";
 
 /// One difference.
 #[derive(Default)]
@@ -34,10 +38,24 @@ impl Row {
         }
     }
 
-    pub fn cells(&self) -> [String; 6] {
+    pub fn has_estimate(&self) -> bool {
+        self.before.ends_with(ESTIMATED) || self.after.ends_with(ESTIMATED)
+    }
+
+    fn cells(&self, has_marks: bool) -> [String; 6] {
+        let value = |text: &String| match text.strip_suffix(ESTIMATED) {
+            Some(number) if has_marks => format!("~{number}"),
+            _ => text.clone(),
+        };
         let change = self.change.filter(|change| change.is_finite()).map(|change| format!("{change:+.1}%"));
-        [&self.result, &self.event, &self.before, &self.after, &change.unwrap_or_default(), &self.failure]
-            .map(String::clone)
+        [
+            self.result.clone(),
+            self.event.clone(),
+            value(&self.before),
+            value(&self.after),
+            change.unwrap_or_default(),
+            self.failure.clone(),
+        ]
     }
 
     /// Greater for a worse one. What fails the gate comes first, by how far it has moved, and then the rest by
@@ -49,6 +67,21 @@ impl Row {
             (true, self.change.map_or(f64::INFINITY, f64::abs))
         }
     }
+}
+
+/// `has_reasons` adds the column of failures. With `has_marks`, a `~` stands for the word "estimated", to save room.
+pub fn table(rows: &[Row], has_reasons: bool, has_marks: bool) -> Table {
+    let columns =
+        &["result", "event", "before", "after", "change", "failure"][..if has_reasons { 6 } else { 5 }];
+    let mut table = Table::new(columns).with_counts(2..5).grouped_by("result");
+    for row in rows {
+        let cells = row.cells(has_marks).into_iter().take(columns.len());
+        table.push(cells.map(|cell| Some(cell).filter(|cell| !cell.is_empty()).into()));
+        if !row.failure.is_empty() {
+            table.mark_as_failure();
+        }
+    }
+    table
 }
 
 pub struct Judge<'a> {

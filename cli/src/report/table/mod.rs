@@ -1,22 +1,29 @@
 //! Rows and columns, shown as aligned text, Markdown, CSV or JSON objects.
 
+mod fit;
+
 use super::Format;
+use crate::terminal::Screen;
 use anyhow::Result;
 use maud::{Markup, html};
 use serde_json::Value as Json;
 use std::ops::Range;
 
-/// Text is cut no shorter than this to fit a terminal.
-const NARROWEST_TEXT: usize = 20;
-
 /// The headings of columns that name a row from behind its numbers.
 const NAMES: [&str; 4] = ["function", "caller", "stack", "data"];
 
+#[derive(Clone)]
 pub struct Table {
     columns: Vec<String>,
     rows: Vec<Vec<Json>>,
     /// The columns that hold numbers. If there are any, each heading is shown as it is.
     numbers: Option<Range<usize>>,
+    /// Those that a terminal or a web page shows as numbers. A pipe may have them as text.
+    counts: Range<usize>,
+    /// The column that a narrow terminal shows on lines of its own, above the rows that share a value.
+    group: Option<&'static str>,
+    /// The rows that are failures.
+    failures: Vec<usize>,
 }
 
 /// Text that Markdown shows as it is. An underscore inside a word means nothing there.
@@ -42,8 +49,9 @@ pub fn escape_markdown(text: &str) -> String {
 
 /// Lines that stand above or below a table, as plain text or as Markdown's paragraphs.
 fn paragraphs(lines: &[String], format: Format) -> String {
-    let line = |line: &String| {
-        if format == Format::Markdown { escape_markdown(line) + "\n\n" } else { format!("{line}\n") }
+    let line = |line: &String| match format {
+        Format::Markdown => escape_markdown(line) + "\n\n",
+        _ => format.screen().sentence(line) + "\n",
     };
     lines.iter().map(line).collect()
 }
@@ -58,13 +66,25 @@ fn plain(cell: &Json) -> String {
 
 impl Table {
     pub fn new(columns: &[&str]) -> Self {
-        Self { columns: columns.iter().map(|&name| name.into()).collect(), rows: Vec::new(), numbers: None }
+        Self {
+            columns: columns.iter().map(|&name| name.into()).collect(),
+            rows: Vec::new(),
+            numbers: None,
+            counts: 0..0,
+            group: None,
+            failures: Vec::new(),
+        }
     }
 
     /// Columns that say what a row is, then columns of numbers.
     pub fn of_numbers(labels: Vec<String>, numbers: Vec<String>) -> Self {
         let range = labels.len()..labels.len() + numbers.len();
-        Self { numbers: Some(range), columns: [labels, numbers].concat(), rows: Vec::new() }
+        Self {
+            numbers: Some(range.clone()),
+            counts: range,
+            columns: [labels, numbers].concat(),
+            ..Self::new(&[])
+        }
     }
 
     /// With more columns of text at its right.
@@ -73,8 +93,23 @@ impl Table {
         self
     }
 
+    /// For one that [`Self::new`] has made: these columns hold numbers.
+    pub fn with_counts(self, counts: Range<usize>) -> Self {
+        Self { counts, ..self }
+    }
+
+    /// If the table is too wide for its terminal, this column becomes lines between the rows.
+    pub fn grouped_by(self, column: &'static str) -> Self {
+        Self { group: Some(column), ..self }
+    }
+
     pub fn push(&mut self, row: impl IntoIterator<Item = Json>) {
         self.rows.push(row.into_iter().collect());
+    }
+
+    /// A terminal shows the row that was pushed last in red.
+    pub fn mark_as_failure(&mut self) {
+        self.failures.push(self.rows.len() - 1);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -85,12 +120,14 @@ impl Table {
         self.numbers.as_ref().is_some_and(|numbers| numbers.contains(&column))
     }
 
+    fn heading(&self, column: usize) -> String {
+        let name = &self.columns[column];
+        if self.numbers.is_some() { name.clone() } else { name.to_uppercase() }
+    }
+
     /// The head and the rows, with each cell padded to its column's width.
     fn aligned(&self, show: impl Fn(&str) -> String) -> Vec<Vec<String>> {
-        let head = self
-            .columns
-            .iter()
-            .map(|name| show(&if self.numbers.is_some() { name.clone() } else { name.to_uppercase() }));
+        let head = (0..self.columns.len()).map(|column| show(&self.heading(column)));
         let rows: Vec<Vec<String>> = [head.collect()]
             .into_iter()
             .chain(self.rows.iter().map(|row| row.iter().map(|cell| show(&plain(cell))).collect()))
@@ -104,89 +141,11 @@ impl Table {
         rows.iter().map(|row| row.iter().zip(&widths).enumerate().map(pad).collect()).collect()
     }
 
-    pub fn text(&self) -> String {
+    fn text(&self, screen: Screen) -> String {
+        if let Some(width) = screen.width() {
+            return self.for_terminal(screen, width);
+        }
         self.aligned(str::to_owned).iter().map(|row| format!("{}\n", row.join("  ").trim_end())).collect()
-    }
-
-    fn widths(&self) -> Vec<usize> {
-        let width = |(column, head): (usize, &String)| {
-            let cells = self.rows.iter().map(|row| plain(&row[column]).chars().count());
-            cells.fold(head.chars().count(), usize::max)
-        };
-        self.columns.iter().enumerate().map(width).collect()
-    }
-
-    fn remove(&mut self, column: usize) {
-        self.columns.remove(column);
-        for row in &mut self.rows {
-            row.remove(column);
-        }
-        if let Some(numbers) = &mut self.numbers {
-            *numbers = numbers.start - usize::from(column < numbers.start)
-                ..numbers.end - usize::from(column < numbers.end);
-        }
-    }
-
-    /// Makes it no wider than the terminal, if there is one. It cuts long text, and then gives up the `spare` columns
-    /// in that order, and then numbers from the right. Returns a remark if any of those are gone.
-    pub fn fit_terminal(&mut self, spare: &[&str]) -> Option<String> {
-        let given = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-        let of_terminal =
-            terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
-        let room: usize = of_terminal.or(given)?;
-        let total = |widths: &[usize]| widths.iter().map(|width| width + 2).sum::<usize>().saturating_sub(2);
-        let mut has_lost_numbers = false;
-        loop {
-            let mut widths = self.widths();
-            while total(&widths) > room {
-                let texts = (0..widths.len()).filter(|&column| !self.is_number(column));
-                match texts
-                    .max_by_key(|&column| widths[column])
-                    .filter(|&column| widths[column] > NARROWEST_TEXT)
-                {
-                    Some(column) => widths[column] -= 1,
-                    None => break,
-                }
-            }
-            // The first two numbers are the first event's.
-            let kept = self.numbers.as_ref().map_or(0, |numbers| numbers.start + 2);
-            let last_spare = |name: &&str| {
-                self.columns
-                    .iter()
-                    .rposition(|own| own == name)
-                    .filter(|&at| !self.is_number(at) || at >= kept)
-            };
-            let last_number = self.numbers.clone().and_then(Iterator::last).filter(|&last| last >= kept);
-            match spare.iter().find_map(last_spare).or(last_number).filter(|_| total(&widths) > room) {
-                Some(column) => {
-                    has_lost_numbers |= !spare.contains(&self.columns[column].as_str());
-                    self.remove(column);
-                }
-                None => {
-                    self.cut_to(&widths);
-                    break;
-                }
-            }
-        }
-        has_lost_numbers.then(|| "Not all events fit; --format csv and --html have them.".into())
-    }
-
-    /// The end of a place or of a stack says more than its start, and the start of anything else.
-    fn cut_to(&mut self, widths: &[usize]) {
-        for row in &mut self.rows {
-            for ((cell, &width), column) in row.iter_mut().zip(widths).zip(&self.columns) {
-                let characters: Vec<char> = plain(cell).chars().collect();
-                if characters.len() > width {
-                    let kept = width - "...".len();
-                    *cell = match column.as_str() {
-                        "place" | "stack" | "data" => {
-                            format!("...{}", String::from_iter(&characters[characters.len() - kept..])).into()
-                        }
-                        _ => format!("{}...", String::from_iter(&characters[..kept])).into(),
-                    };
-                }
-            }
-        }
     }
 
     /// A page's script makes it sort by any column. A row's name comes first, so that a narrow window shows it.
@@ -199,7 +158,7 @@ impl Table {
                 table.sorts {
                     thead { tr {
                         @for column in order() {
-                            th.number[self.is_number(column)] scope="col" {
+                            th.number[self.counts.contains(&column)] scope="col" {
                                 button type="button" { (self.columns[column]) }
                             }
                         }
@@ -208,7 +167,7 @@ impl Table {
                         @for row in &self.rows {
                             tr {
                                 @for column in order() {
-                                    td.number[self.is_number(column)] { (plain(&row[column])) }
+                                    td.number[self.counts.contains(&column)] { (plain(&row[column])) }
                                 }
                             }
                         }
@@ -235,9 +194,10 @@ impl Table {
         } else if is_markdown {
             self.markdown()
         } else {
-            self.text()
+            self.text(format.screen())
         };
-        let parts = [paragraphs(above, format), table, paragraphs(below, format)];
+        let below: Vec<String> = below.iter().map(|line| format.screen().counts(line)).collect();
+        let parts = [paragraphs(above, format), table, paragraphs(&below, format)];
         parts
             .iter()
             .map(|part| part.trim_end())
