@@ -58,6 +58,8 @@ mod stored;
 mod suite;
 mod suite_files;
 mod sweeps;
+#[cfg(target_os = "linux")] // For its pseudo-terminals.
+mod terminal;
 mod together;
 mod trees;
 mod trust;

@@ -176,7 +176,7 @@ impl PlaceStyle {
         Ok(match style.format {
             Format::Text => {
                 let each = pairs.map(|(result, own)| text::one(log, result, style) + &table(result, own));
-                format!("{}\n{}", text::head(log).join("\n"), each.collect::<String>())
+                text::head_lines(log) + &each.collect::<String>()
             }
             Format::Table | Format::Markdown => {
                 side_by_side::results(log, style)

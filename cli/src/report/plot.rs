@@ -1,6 +1,7 @@
 //! Draws a sweep's curves, in the terminal and as SVG.
 
 use super::curve::{Axis, Curve};
+use crate::terminal::Screen;
 use anyhow::Result;
 use baremeter_protocol::input::Size;
 use plotters::{coord::Shift, element::DashedPathElement, prelude::*};
@@ -26,6 +27,8 @@ pub const MAX_EVENTS: usize = 6;
 pub const MAX_CURVES: usize = STYLES.len();
 const COLUMNS: usize = 64;
 const ROWS: usize = 11;
+/// The room for the labels at the left of a chart in text.
+const LEAST_MARGIN: usize = 9;
 /// Of one chart in an SVG file, in pixels.
 const WIDTH: u32 = 820;
 const HEIGHT: u32 = 400;
@@ -120,7 +123,7 @@ impl<'a> Plot<'a> {
         if self.axis.is_floating() && end > start { start..end } else { start..end.max(start + 1.0) }
     }
 
-    pub fn terminal(&self) -> String {
+    pub fn as_text(&self, screen: Screen) -> String {
         let cell = |value: f64, range: &Range<f64>, cells: usize| {
             ((value - range.start) / (range.end - range.start) * (cells - 1) as f64).round() as usize
         };
@@ -132,25 +135,28 @@ impl<'a> Plot<'a> {
                 *place = if [' ', mark].contains(place) { mark } else { '=' };
             }
         }
-        let mut text = format!("{}\n", self.quantity);
-        for (row, cells) in grid.iter().enumerate().rev() {
+        let label = |row: usize| {
             let level =
                 self.height.start + (self.height.end - self.height.start) * row as f64 / (ROWS - 1) as f64;
-            let label = if row % 5 == 0 { self.y_label(level) } else { String::new() };
-            text += &format!("{label:>9} |{}\n", String::from_iter(cells).trim_end());
+            if row.is_multiple_of(5) { screen.counts(&self.y_label(level)) } else { String::new() }
+        };
+        let margin = (0..ROWS).map(|row| label(row).len()).fold(LEAST_MARGIN, usize::max);
+        let mut text = format!("{}\n", self.quantity);
+        for (row, cells) in grid.iter().enumerate().rev() {
+            text += &format!("{:>margin$} |{}\n", label(row), String::from_iter(cells).trim_end());
         }
+        let blank = " ".repeat(margin);
         let first = self.axis.show(self.ends.0);
         let last = self.axis.show(self.ends.1);
-        text += &format!(
-            "{:9} +{}\n{:11}{first:<20}{:^24}{last:>20}\n",
-            "",
-            "-".repeat(COLUMNS),
-            "",
-            self.axis.name
-        );
+        text += &format!("{blank} +{}\n", "-".repeat(COLUMNS));
+        text += &format!("{blank}  {first:<20}{:^24}{last:>20}\n", self.axis.name);
         let legend = self.curves.iter().zip(STYLES).map(|((label, _), (mark, _))| format!("{mark} {label}"));
         let legend: Vec<String> = legend.chain((self.curves.len() > 1).then(|| "= several".into())).collect();
-        text + &format!("{:11}{}\n", "", legend.join("   "))
+        let line = format!("{blank}  {}", legend.join("   "));
+        if screen.width().is_some_and(|width| line.len() > width) {
+            return text + &legend.iter().map(|entry| format!("{blank}  {entry}\n")).collect::<String>();
+        }
+        text + &line + "\n"
     }
 
     /// Two labels to a row, above the chart, where they hide no curve.

@@ -1,6 +1,6 @@
 //! All of a log's results in one table, laid out to compare what differs between them.
 
-use super::{Style, ratio, table::Table, text};
+use super::{MEANING_OF_MARK, Style, ratio, table::Table, text};
 use crate::{
     distinct::distinct,
     log::{Log, Measurement},
@@ -100,7 +100,7 @@ pub(super) fn remarks_below(log: &Log, style: &Style) -> Vec<String> {
         .map(|(event, reading)| format!("{event} is {reading}"));
     let mut below = distinct(reasons);
     if readings.any(|(_, reading)| reading.status() == Status::Estimated) {
-        below.push("~ marks an estimate.".into());
+        below.push(MEANING_OF_MARK.into());
     }
     for result in log.results.iter().filter(|_| style.show_x0) {
         below.extend(style.answer(result).map(|answer| format!("{} {answer}", result.title())));

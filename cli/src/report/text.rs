@@ -4,6 +4,7 @@ use super::{Style, ratio, source_line};
 use crate::{
     log::{Log, Measurement},
     metrics,
+    terminal::{DOUBTFUL, FAINT, HEADING, Screen},
 };
 use baremeter_kernels::Kernel;
 use baremeter_pmu::event::CPU_CYCLES;
@@ -12,8 +13,10 @@ use baremeter_protocol::{
     input::Size,
     metric::{Kind, Metric},
     plan::{CacheState, MemoryType},
+    reading::{Reading, Status},
     wire::Core,
 };
+use textwrap::core::display_width;
 
 /// Where remarks start on an event's line.
 const COLUMN: usize = 34;
@@ -47,7 +50,9 @@ pub fn metric_value(metric: &Metric, found: &metrics::Value) -> String {
 }
 
 /// A line for each family of metrics that the result has, and more where one would be too long.
-fn metric_lines(result: &Measurement) -> String {
+fn metric_lines(result: &Measurement, screen: Screen) -> String {
+    /// Keeps a name and its value on one line.
+    const NO_BREAK: &str = "\u{a0}";
     const IN_A_LINE: usize = 5;
     let all: Vec<_> = metrics::of(result).collect();
     let label = |metric: &Metric| match metric.kind {
@@ -60,55 +65,82 @@ fn metric_lines(result: &Measurement) -> String {
     let line = |part: &[(&Metric, metrics::Value)]| {
         let shown: Vec<_> = part
             .iter()
-            .map(|(metric, found)| format!("{} {}", metric.title, metric_value(metric, found)))
+            .map(|(metric, found)| {
+                format!("{} {}", metric.title, metric_value(metric, found)).replace(' ', NO_BREAK)
+            })
             .collect();
-        format!("  {}{}\n", label(part[0].0), shown.join(", "))
+        let line = format!("  {}{}", label(part[0].0), shown.join(", "));
+        screen.sentence(&line).replace(NO_BREAK, " ") + "\n"
     };
     lines.map(line).collect()
 }
 
-pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
-    let mut text = format!("\n{}", result.title());
+fn heading(result: &Measurement, screen: Screen) -> String {
+    let mut how = String::new();
     if result.heading.copies > 1 {
-        text += &format!(", per copy of {}", result.heading.copies);
+        how += &format!(", per copy of {}", result.heading.copies);
     }
     if let Some(calls) = result.heading.calls {
-        text += &format!(", over {calls} call{}", if calls == 1 { "" } else { "s" });
+        how += &format!(", over {calls} call{}", if calls == 1 { "" } else { "s" });
     }
     if result.heading.repeat > 1 {
-        text += &format!(", median of {}", result.heading.repeat);
+        how += &format!(", median of {}", result.heading.repeat);
     }
-    text += "\n";
+    screen.sentence(&(screen.paint(HEADING, &result.title()) + &screen.counts(&how)))
+}
+
+fn event_line(result: &Measurement, event: EventKey, reading: &Reading, style: &Style) -> String {
+    let screen = style.format.screen();
+    let summary = match reading.summary() {
+        Ok(summary) => summary,
+        Err(why) => {
+            let status = screen.paint(DOUBTFUL, reading.status().into_str());
+            return screen.sentence(&format!("{event} is {status} ({why})"));
+        }
+    };
+    let mut line = format!("{event} is {}", screen.counts(&summary.value.to_string()));
+    if reading.status() == Status::Estimated {
+        line += &screen.paint(FAINT, " (estimated)");
+    }
+    let mut remarks = String::new();
+    if let Some((value, name)) = style.divided(result, event).zip(style.per.as_ref()) {
+        remarks += &format!(" {} per {name}", ratio(value));
+    }
+    if summary.min != summary.max {
+        remarks += &format!(" from {} to {}", summary.min, summary.max);
+    }
+    if let Some(figure) = published(result, event) {
+        remarks += &format!(" Arm's N2: {figure}");
+    }
+    if !remarks.is_empty() {
+        line += &" ".repeat(COLUMN.saturating_sub(display_width(&line)));
+        line += &screen.counts(&remarks);
+    }
+    screen.fit(&line, COLUMN + 1)
+}
+
+pub fn one(log: &Log, result: &Measurement, style: &Style) -> String {
+    let screen = style.format.screen();
+    let mut text = format!("\n{}\n", heading(result, screen));
     for (event, reading) in &result.readings {
-        let spread = reading
-            .summary()
-            .ok()
-            .filter(|s| s.min != s.max)
-            .map(|s| format!(" from {} to {}", s.min, s.max));
-        let arm = published(result, *event).map(|figure| format!(" Arm's N2: {figure}"));
-        let per = style
-            .divided(result, *event)
-            .zip(style.per.as_ref())
-            .map(|(value, name)| format!(" {} per {name}", ratio(value)));
-        let line = format!(
-            "{:COLUMN$}{}{}{}",
-            format!("{event} is {reading}"),
-            per.unwrap_or_default(),
-            spread.unwrap_or_default(),
-            arm.unwrap_or_default()
-        );
-        text += line.trim_end();
+        text += &event_line(result, *event, reading, style);
         text += "\n";
     }
-    text += &metric_lines(result);
+    text += &metric_lines(result, screen);
+    let mut remarks = Vec::new();
     if let Some(cycles) = log.hand_over(result) {
-        text += &format!("  {}{cycles:.0} cycles from one core to the next\n", result.mark(CPU_CYCLES));
+        let cycles = screen.counts(&format!("{}{cycles:.0}", result.mark(CPU_CYCLES)));
+        remarks.push(format!("{cycles} cycles from one core to the next"));
     }
-    text.extend(style.answer(result).map(|answer| format!("  {answer}\n")));
+    remarks.extend(style.answer(result));
     if let Some(status @ 1..) = result.heading.returned.filter(|_| result.heading.is_linux) {
-        text += &format!("  exited with status {status}\n");
+        remarks.push(format!("exited with status {status}"));
     }
-    text.extend(result.notes.iter().map(|note| format!("  note: {note}\n")));
+    remarks.extend(result.notes.iter().map(|note| format!("note: {}", screen.counts(note))));
+    for remark in remarks {
+        text += &screen.sentence(&format!("  {remark}"));
+        text += "\n";
+    }
     text
 }
 
@@ -119,10 +151,11 @@ pub fn head(log: &Log) -> Vec<String> {
     [source_line(log.source)].into_iter().chain(used.map(describe_core)).chain(offline).collect()
 }
 
+/// The same as text for standard output.
+pub fn head_lines(log: &Log) -> String {
+    head(log).iter().map(|line| Screen::stdout().sentence(line) + "\n").collect()
+}
+
 pub fn results(log: &Log, style: &Style) -> String {
-    format!(
-        "{}\n{}",
-        head(log).join("\n"),
-        log.results.iter().map(|result| one(log, result, style)).collect::<String>()
-    )
+    head_lines(log) + &log.results.iter().map(|result| one(log, result, style)).collect::<String>()
 }

@@ -128,7 +128,7 @@ fn page(source: Source, core: &Core, found: &Probed, format: Format) -> String {
         };
         table.push([key.clone().into(), probed, shown(&claimed)]);
     }
-    let estimates = (source != Source::Hardware).then(|| "~ marks an estimate.".into());
+    let estimates = (source != Source::Hardware).then(|| report::MEANING_OF_MARK.into());
     let below: Vec<String> =
         estimates.into_iter().chain(found.notes.iter().map(|note| format!("note: {note}"))).collect();
     table.page(&[report::source_line(source), format!("core {}: {}", core.number, core.cpu)], &below, format)

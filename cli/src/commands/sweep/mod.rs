@@ -6,7 +6,6 @@ use super::{
     Conclusion,
     measure::{MeasureOptions, ensure_taken, set_parameter},
 };
-use crate::report::html::Page;
 use crate::{
     arguments::{Argument, Type},
     compile::Job,
@@ -16,8 +15,10 @@ use crate::{
     report::{
         self, Format, Style,
         curve::{Axis, Curve, curves},
+        html::Page,
         plot::{self, MAX_CURVES, MAX_EVENTS, Plot},
     },
+    terminal::Screen,
 };
 use anyhow::Result;
 use baremeter_kernels::Kernel;
@@ -191,15 +192,14 @@ impl Options {
             }
         }
         if style.format == Format::Text && !is_comparison {
-            let picture = format!(
-                "\n{}\n{}\n",
-                plots.first().map(Plot::terminal).unwrap_or_default(),
-                remarks.join("\n")
-            );
+            let screen = style.format.screen();
+            let plot = plots.first().map(|plot| plot.as_text(screen)).unwrap_or_default();
+            let remarks: Vec<String> = remarks.iter().map(|remark| screen.sentence(remark)).collect();
+            let picture = format!("\n{plot}\n{}", remarks.join("\n"));
             return Ok(style.results(log)? + picture.trim_end() + "\n");
         }
-        for remark in remarks.iter() {
-            tell!("{remark}");
+        for remark in &remarks {
+            tell!("{}", Screen::stderr().sentence(remark));
         }
         match style.format {
             Format::Text => Style { format: Format::Table, ..style.clone() }.results(log),
