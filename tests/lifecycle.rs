@@ -168,13 +168,12 @@ fn eight_cores_pass_a_short_soak() {
 }
 
 #[test]
-fn the_benchmark_reports_each_loop_and_what_it_did_not_run() {
-    run("bench --iterations 1000 --rounds 1")
-        .ok()
-        .prints("\nmissing ")
-        .prints("\nhitting ")
-        .prints("\ncomputing ")
-        .prints("not run");
+fn the_benchmark_reports_each_ratio_and_what_it_did_not_run() {
+    let ran = run("bench --iterations 1000 --rounds 1").ok().prints("needs --cache-plugin");
+    let row = |start: &str| ran.out.lines().find(|line| line.starts_with(start)).unwrap_or_default();
+    let boots = row("run --asm nop / QEMU's boot").split_whitespace().last().unwrap().parse::<f64>();
+    assert!(boots.is_ok_and(|boots| boots > 0.0), "{}", ran.out);
+    assert!(row("missing loads: cache plugin").ends_with("not run"), "{}", ran.out);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-/* The benchmark's real program. It is a kernel, and with -DNATIVE a program for cachegrind. */
+/* The benchmark's real program. It is a kernel, and with -DNATIVE a program for Valgrind. */
 
 static void sift_down(unsigned *heap, long parent, long count) {
     for (long child; (child = 2 * parent + 1) < count; parent = child) {
