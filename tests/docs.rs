@@ -42,7 +42,7 @@ fn follow(page: &str) {
         let (command, shown) = step.split_at(end);
         let ran = Ran::from(shell(command).output().unwrap());
         assert!(
-            ran.status == Some(0) || shown.contains("error: ") || shown.contains("failed"),
+            ran.status == Some(0) || shown.contains("error: ") || shown.contains(" fail"),
             "{page}: {command}\n{}",
             ran.out
         );
@@ -83,8 +83,8 @@ macro_rules! pages {
 
 pages! {
     the_readme_is_todays: "README.md",
-    #[ignore = "needs a C compiler"]
-    the_guide_is_todays_with_c: "docs/guide.md",
+    #[ignore = "needs Debian's g++-aarch64-linux-gnu"]
+    the_guide_is_todays_with_gnu_libraries: "docs/guide.md",
     the_commands_page_is_todays: "docs/commands.md",
     the_kernels_page_is_todays: "docs/kernels.md",
     #[ignore = "needs a C compiler"]
