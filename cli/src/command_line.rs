@@ -13,16 +13,19 @@ use std::process::ExitCode;
     about,
     after_help = "\
 Examples:
-  baremeter run                             Arm's L1D suite on a modelled Neoverse N2
-  baremeter run --asm 'ldr x1, [x0]'        Your own instructions
-  baremeter annotate my.c -e l1d_cache_refill
-                                            The lines of your code that miss
-  baremeter sweep chase -p size=4K..4M      Find the caches' sizes
-  baremeter check uart.log --expect ci.toml Gate a merge on a saved log
-  baremeter run --port /dev/ttyUSB0         The same on a board
+  baremeter run ./app                        Count a Linux program on the model
+  baremeter annotate ./app                   Find its hot lines
+  baremeter run my.c:sum -e cache-misses     Count one function of a file
+  baremeter run --asm 'ldr x1, [x0]'         Count a few instructions
+  baremeter sweep chase -p size=4K..4M       Find the caches' sizes
+  baremeter check uart.log --expect ci.toml  Gate a merge on a saved log
+  baremeter run ./app --port /dev/ttyUSB0    Count on a board
 
-Exit status: 0 measured and as expected, 1 an expectation failed or logs differ, 2 bad input,
-3 could not measure."
+Exit status:
+  0  Measured, and as expected
+  1  An expectation failed, or the logs differ
+  2  Bad input
+  3  Could not measure"
 )]
 pub struct CommandLine<Commands: Subcommand> {
     #[command(subcommand)]
@@ -64,6 +67,7 @@ pub enum Command {
     /// Measure kernels or Linux programs, or with none Arm's L1D suite
     #[command(after_help = "\
 Examples:
+  baremeter run ./app
   baremeter run stores -p lines=47 -e l1d_cache_refill,instructions
   baremeter run examples/matrix.c:by_columns --cpu cortex-a72 --format json
   baremeter run --asm 'ldr x1, [x0]; add x2, x2, #1'
@@ -81,6 +85,7 @@ Examples:
     /// Say which functions, lines or instructions cause the events
     #[command(after_help = "\
 Examples:
+  baremeter annotate ./app --by function --html profile.html
   baremeter annotate examples/matrix.c:by_columns -e l1d_cache_refill
   baremeter annotate examples/fill.S -p x1=64K -e cycles --by instruction
   baremeter annotate my-crate -e @l1d --callgrind callgrind.out
@@ -93,7 +98,11 @@ Examples:
   baremeter check uart.log --expect ci.toml --junit report.xml")]
     Check(check::Options),
     /// Compare two saved logs
-    #[command(after_help = "Example:\n  baremeter diff before.log after.log --within 2%")]
+    #[command(after_help = "\
+Examples:
+  baremeter diff before.log after.log --within 2%
+  baremeter diff base.log branch.log --fail-on 'instructions>+1%'
+  baremeter diff base.log branch.log --suite baremeter.toml")]
     Diff(diff::Options),
     /// The pmc(3) prompt: each core's counters as files
     #[command(after_help = "Example:\n  echo 'cat /dev/ctrdesc' | baremeter console")]
@@ -103,7 +112,7 @@ Examples:
     /// What the core can count
     #[command(after_help = "Example:\n  baremeter events l1d --cpu cortex-a53")]
     Events(list::EventsOptions),
-    /// Find a core's caches and its L1 TLB by measuring
+    /// Measure a core's caches, its L1 TLB and the speed of its instructions
     #[command(after_help = "\
 Examples:
   baremeter probe --port /dev/ttyUSB0 --write my-core.toml
