@@ -317,7 +317,7 @@ impl<'a> ProgramSampler<'a> {
             counters: PassCounters { counters: &mut self.counters, pass },
             regions: RegionCounter::new(without_chains(pass).len()),
             is_labelled,
-            sampling: sampling.map(|Sampling { profiler, has_regions }| Sampling { profiler, has_regions }),
+            sampling,
             last: None,
         };
         let (ending, registers) = run.run(registers, &mut self.keys);
