@@ -54,6 +54,13 @@ impl Board {
         Self::new(intact(), intact())
     }
 
+    /// For tests with a short time-out. The first upload clears all test regions, which takes the model seconds.
+    fn after_an_upload() -> Self {
+        let board = Self::intact();
+        board.run("run --asm nop").ok();
+        board
+    }
+
     fn new(mut to_board: Fault, mut from_board: Fault) -> Self {
         let folder = Folder::new();
         folder.image();
@@ -186,7 +193,7 @@ fn a_character_lost_from_a_command_is_sent_again_and_one_lost_from_a_result_exit
 
 #[test]
 fn an_endless_kernel_is_stopped_and_the_same_boot_goes_on() {
-    let board = Board::intact();
+    let board = Board::after_an_upload();
     board.folder.write("k.S", ".global wait\nwait: wfi; b wait");
     for (kernel, place) in [
         ("--asm '1: b 1b'", "instruction 1 `1: b 1b` of --asm"),
@@ -237,8 +244,7 @@ fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost() {
 #[test]
 fn a_kernel_that_masks_interrupts_has_the_board_reset_or_asks_for_it() {
     for (options, message) in [("--reset-cmd 'echo pressed >&2'", "pressed"), ("", "reset the board")] {
-        let board = Board::intact();
-        board.run("run stores").ok();
+        let board = Board::after_an_upload();
         let line = format!("run --asm 'msr daifset, #2; b .' --timeout 3 {options}");
         board.run(&line).exits(3, "timed out").exits(3, message);
     }
