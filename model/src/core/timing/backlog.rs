@@ -3,38 +3,13 @@
 //! It only reads what the caches and the predictor did, and nobody needs its clock until a counter is read. So
 //! retired instructions are noted in batches, and timed later in the same order, with the same result.
 
-use super::{Accessed, Costs, Pipeline, Time, accesses_of};
-use crate::{isa::Operation, profile::Profile, worker::Worker};
+use super::{Accessed, Costs, Pipeline, Stretch, Time, batch::Batch};
+use crate::{profile::Profile, worker::Worker};
 use std::sync::Arc;
 
 /// A batch is large enough that waking a thread for it costs little, and small enough for the host's caches.
 const MOST_STRETCHES: usize = 4096;
 const MOST_ACCESSES: usize = 4 * MOST_STRETCHES;
-
-/// What a branch did.
-#[derive(Clone, Copy, Default)]
-pub struct Resolved {
-    pub is_taken: bool,
-    pub is_predicted: bool,
-}
-
-/// Instructions in a row that have retired. Only the last may be a branch.
-pub struct Stretch {
-    pub operations: &'static [Operation],
-    pub start: u64,
-    /// What the first has waited for its line.
-    pub fetch_delay: Option<u32>,
-    /// How many of the accesses that no stretch has had yet are its own.
-    pub accesses: u32,
-    pub branch: Resolved,
-}
-
-#[derive(Default)]
-struct Batch {
-    stretches: Vec<Stretch>,
-    accesses: Vec<Accessed>,
-    needs_stalls: bool,
-}
 
 /// The pipeline, and the time that it has added since that was last taken.
 struct Timed {
@@ -53,38 +28,15 @@ pub struct Backlog {
 }
 
 impl Timed {
-    #[inline(never)]
-    fn run_stretches<const STALLS: bool>(&mut self, batch: &Batch) {
-        let Self { costs, pipeline, time } = self;
-        let costs = &**costs;
-        let first_cycle = pipeline.cycle;
-        let mut later = &batch.accesses[..];
-        for stretch in &batch.stretches {
-            let mut rest;
-            (rest, later) = later.split_at(stretch.accesses as usize);
-            if let Some(cycles) = stretch.fetch_delay {
-                pipeline.delay_fetch(cycles.into());
-            }
-            let mut pc = stretch.start;
-            for operation in stretch.operations {
-                pipeline.run::<STALLS>(costs, operation, accesses_of(pc, &mut rest), time);
-                pc = pc.wrapping_add(4);
-            }
-            if let Some(branch) = stretch.operations.last().and_then(|last| last.branch) {
-                pipeline.after_branch(branch, pc.wrapping_sub(4), stretch.branch);
-            }
-        }
-        if !STALLS {
-            time.cycles += pipeline.cycle - first_cycle;
-        }
-    }
-
     fn run(&mut self, batch: &Batch) {
-        self.pipeline.set_explaining(false);
+        let Self { costs, pipeline, time } = self;
+        pipeline.set_explaining(false);
         if batch.needs_stalls {
-            self.run_stretches::<true>(batch);
+            batch.time::<true>(pipeline, costs, time);
         } else {
-            self.run_stretches::<false>(batch);
+            let first_cycle = pipeline.cycle;
+            batch.time::<false>(pipeline, costs, time);
+            time.cycles += pipeline.cycle - first_cycle;
         }
     }
 }
@@ -152,7 +104,7 @@ impl Backlog {
         if self.worker.is_some() || !self.batch.stretches.is_empty() {
             self.work_off();
         }
-        let Timed { costs, pipeline, time } = &mut **self.timed.as_mut().expect("no worker has it");
+        let Timed { costs, pipeline, time, .. } = &mut **self.timed.as_mut().expect("no worker has it");
         CaughtUp { pipeline, costs, time, new_accesses: &mut self.batch.accesses }
     }
 }

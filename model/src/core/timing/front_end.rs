@@ -42,12 +42,17 @@ impl FrontEnd {
         self.left = self.design.width;
     }
 
-    /// Follows the taken branch at `pc`, which has entered the core at `now`.
+    /// Whether the target of the taken branch at `pc` is at hand. From now on it is.
     #[inline(always)]
-    pub fn follow(&mut self, branch: Branch, pc: u64, now: u64) {
+    pub fn look_up_target(&mut self, branch: Branch, pc: u64) -> bool {
         let place = (pc / 4) as usize & (self.targets.len() - 1);
         // The return stack has its targets at hand too.
-        let is_near = branch == Branch::Return || std::mem::replace(&mut self.targets[place], pc) == pc;
+        branch == Branch::Return || std::mem::replace(&mut self.targets[place], pc) == pc
+    }
+
+    /// Follows a taken branch, which has entered the core at `now`. `is_near` says that its target was at hand.
+    #[inline(always)]
+    pub fn follow(&mut self, is_near: bool, now: u64) {
         let cycles = if is_near { self.design.near } else { self.design.far };
         self.restart_at(self.cycle.max(now.saturating_sub(RUNS_AHEAD)) + cycles, Wait::Fetch);
     }

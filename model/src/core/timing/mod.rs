@@ -9,6 +9,7 @@
 //! Without `STALLS`, a method only moves the clock, and adds nothing to its `time`. That is much quicker.
 
 mod backlog;
+mod batch;
 mod channel;
 mod costs;
 mod front_end;
@@ -27,7 +28,8 @@ use crate::{
     isa::{Branch, Form, InstructionEvent, Operation, Register},
     profile::{Order, Profile},
 };
-pub use backlog::{Backlog, CaughtUp, Resolved, Stretch};
+pub use backlog::{Backlog, CaughtUp};
+pub use batch::{Resolved, Stretch};
 use costs::Cost;
 pub use costs::Costs;
 use front_end::FrontEnd;
@@ -324,9 +326,16 @@ impl Pipeline {
 
     /// The last instruction was the branch at `pc`.
     #[inline(always)]
-    pub fn after_branch(&mut self, branch: Branch, pc: u64, Resolved { is_taken, is_predicted }: Resolved) {
+    pub fn after_branch(&mut self, branch: Branch, pc: u64, resolved: Resolved) {
+        let is_near = resolved.is_taken && self.front_end.look_up_target(branch, pc);
+        self.redirect(resolved, is_near);
+    }
+
+    /// The same, once the front end has looked its target up.
+    #[inline(always)]
+    fn redirect(&mut self, Resolved { is_taken, is_predicted }: Resolved, is_near: bool) {
         if is_taken {
-            self.front_end.follow(branch, pc, self.cycle);
+            self.front_end.follow(is_near, self.cycle);
         }
         if !is_predicted {
             self.blocked = self.last_end.max(self.cycle + 1 + RECOVERY);
