@@ -309,6 +309,11 @@ impl Form {
             || matches!(self, Self::SveLoad | Self::SveGather)
     }
 
+    pub fn is_store(self) -> bool {
+        (Self::Store..=Self::StoreInterleaved64).contains(&self)
+            || matches!(self, Self::SveStore | Self::SveScatter)
+    }
+
     /// Whether only SVE instructions have it.
     pub fn is_sve(self) -> bool {
         self >= Self::SveCount

@@ -3,7 +3,7 @@
 //! It only reads what the caches and the predictor did, and nobody needs its clock until a counter is read. So
 //! retired instructions are noted in batches, and timed later in the same order, with the same result.
 
-use super::{Accessed, Costs, Pipeline, Stretch, Time, batch::Batch};
+use super::{Accessed, Costs, Pipeline, Stretch, Time, batch::Batch, rounds::KnownRounds};
 use crate::{profile::Profile, worker::Worker};
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ struct Timed {
     costs: Arc<Costs>,
     pipeline: Pipeline,
     time: Time,
+    known_rounds: KnownRounds,
 }
 
 pub struct Backlog {
@@ -29,13 +30,13 @@ pub struct Backlog {
 
 impl Timed {
     fn run(&mut self, batch: &Batch) {
-        let Self { costs, pipeline, time } = self;
+        let Self { costs, pipeline, time, known_rounds } = self;
         pipeline.set_explaining(false);
         if batch.needs_stalls {
             batch.time::<true>(pipeline, costs, time);
         } else {
             let first_cycle = pipeline.cycle;
-            batch.time::<false>(pipeline, costs, time);
+            known_rounds.time(batch, pipeline, costs);
             time.cycles += pipeline.cycle - first_cycle;
         }
     }
@@ -43,7 +44,12 @@ impl Timed {
 
 impl Backlog {
     pub fn new(core: &'static Profile, costs: Arc<Costs>) -> Self {
-        let timed = Timed { pipeline: Pipeline::new(core, &costs), costs, time: Time::default() };
+        let timed = Timed {
+            pipeline: Pipeline::new(core, &costs),
+            costs,
+            time: Time::default(),
+            known_rounds: KnownRounds::new(),
+        };
         Self { timed: Some(Box::new(timed)), worker: None, batch: Batch::default(), retired_accesses: 0 }
     }
 

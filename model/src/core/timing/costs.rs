@@ -48,6 +48,9 @@ pub struct Costs {
     pub sets: Vec<PipeSet>,
     /// The pipes that each issue queue feeds. Sets that overlap share a queue.
     pub queues: Vec<PipeSet>,
+    /// A register that has been ready for so many cycles holds nothing up: neither an instruction that needs it
+    /// early, nor a store's data.
+    pub hindsight: u64,
 }
 
 fn groups_of(sets: &[PipeSet]) -> Vec<PipeSet> {
@@ -102,7 +105,13 @@ impl Costs {
                 _ => cost,
             })
         };
-        Self { by_form: Form::ALL.iter().map(of_form).collect(), sets, queues }
+        let by_form: Vec<[Cost; 2]> = Form::ALL.iter().map(of_form).collect();
+        let looks_back = |&form: &Form| {
+            let cost = &by_form[form as usize][0];
+            if form.is_store() { cost.early.max(cost.late) } else { cost.early }
+        };
+        let hindsight = Form::ALL.iter().map(looks_back).max().unwrap_or(0).into();
+        Self { by_form, sets, queues, hindsight }
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! When the front end has each instruction. It fetches so many in a cycle, and a taken branch ends that cycle's.
 
+use super::snapshot::{Reader, Writer};
 use crate::{attribution::Wait, isa::Branch, profile::FetchDesign};
 use std::hint::select_unpredictable;
 
@@ -60,5 +61,16 @@ impl FrontEnd {
     /// The next instructions take this much longer to arrive.
     pub fn delay(&mut self, now: u64, cycles: u64) {
         self.restart_at(self.cycle.max(now) + cycles, Wait::Fetch);
+    }
+
+    /// After a taken branch, it is no further behind the clock than it can run ahead.
+    pub fn save(&self, writer: &mut Writer) {
+        writer.number((self.cycle + RUNS_AHEAD).wrapping_sub(writer.now));
+        writer.number(self.left);
+    }
+
+    pub fn restore(&mut self, reader: &mut Reader) {
+        self.cycle = reader.now + reader.number() - RUNS_AHEAD;
+        self.left = reader.number();
     }
 }

@@ -14,9 +14,13 @@ mod channel;
 mod costs;
 mod front_end;
 mod memory;
+mod paths;
 mod pipes;
+mod questions;
 mod queue;
 mod registers;
+mod rounds;
+mod snapshot;
 mod streams;
 mod time;
 mod transfers;
@@ -36,6 +40,7 @@ use front_end::FrontEnd;
 pub use memory::{Accessed, accesses_of, latency_of};
 use memory::{MemoryWaits, is_split};
 use pipes::{Booking, Pipes};
+use questions::Questions;
 use queue::IssueQueue;
 use registers::{Producer, Scoreboard};
 use std::hint::select_unpredictable;
@@ -76,6 +81,7 @@ pub struct Pipeline {
     pub finished: u64,
     pipes: Pipes,
     pub memory: MemoryWaits,
+    questions: Questions,
     waits: Waits,
 }
 
@@ -102,6 +108,7 @@ impl Pipeline {
             finished: 0,
             pipes: Pipes::new(&costs.sets),
             memory: MemoryWaits::new(core),
+            questions: Questions::default(),
         }
     }
 
@@ -201,12 +208,12 @@ impl Pipeline {
             start += if is_store { 0 } else { self.core.timing.unaligned };
         }
         if !is_store {
-            return self.memory.wait_for(accesses, start, start) + u64::from(cost.latency);
+            return self.questions.ask(&mut self.memory, accesses, start, start) + u64::from(cost.latency);
         }
         // A store that can pass others asks for its line without waiting for its data.
         start =
             select_unpredictable(!self.is_in_order && operands.late > operands.ready, operands.ready, start);
-        self.memory.wait_for(accesses, start, operands.late + u64::from(cost.late))
+        self.questions.ask(&mut self.memory, accesses, start, operands.late + u64::from(cost.late))
     }
 
     /// Takes an instruction through its pipes, and sets `last_end`.
@@ -318,7 +325,10 @@ impl Pipeline {
         self.blocked = end.max(self.finished);
         self.blocked_by = if form == Form::Barrier { Wait::Memory } else { Wait::Fetch };
         match form {
-            Form::Barrier => self.blocked = self.blocked.max(self.memory.stores_done),
+            Form::Barrier => {
+                self.blocked = self.blocked.max(self.memory.stores_done);
+                self.questions.has_barrier = true;
+            }
             _ => self.front_end.restart_at(self.blocked + self.core.timing.mispredict, Wait::Fetch),
         }
         self.blocked

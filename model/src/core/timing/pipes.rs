@@ -1,6 +1,9 @@
 //! A calendar of the pipes: which are taken in each of the cycles ahead.
 
-use super::costs::{Cost, Demand, PipeSet};
+use super::{
+    costs::{Cost, Demand, PipeSet},
+    snapshot::{Reader, Writer},
+};
 use std::{hint::select_unpredictable, ops::Range};
 
 /// How many cycles ahead pipes can be booked. A booking further away than that is forgotten.
@@ -22,6 +25,10 @@ pub struct Pipes {
     sets: Vec<Set>,
     /// As a ring.
     cycles: Box<[Cycle; HORIZON]>,
+    /// A bit for each place of the ring that may hold a booking, so that a snapshot need not look at all.
+    in_use: [u64; HORIZON / 64],
+    /// How many words of a snapshot hold a set of these pipes.
+    words: usize,
     /// While it is `Some`, it gets the number of each pipe that is taken.
     pub log: Option<Vec<u8>>,
 }
@@ -31,6 +38,12 @@ impl Pipes {
         Self {
             sets: sets.iter().map(|&pipes| Set { pipes, full: 0..0 }).collect(),
             cycles: Box::new([Cycle::default(); HORIZON]),
+            in_use: [0; HORIZON / 64],
+            words: sets
+                .iter()
+                .max()
+                .map_or(0, |last| PipeSet::BITS - last.leading_zeros())
+                .div_ceil(u16::BITS) as usize,
             log: None,
         }
     }
@@ -60,7 +73,9 @@ impl Pipes {
 
     #[inline(always)]
     fn put(&mut self, cycle: Cycle) -> u64 {
-        self.cycles[cycle.number as usize % HORIZON] = cycle;
+        let place = cycle.number as usize % HORIZON;
+        self.cycles[place] = cycle;
+        self.in_use[place / 64] |= 1 << (place % 64);
         cycle.number
     }
 
@@ -106,6 +121,65 @@ impl Pipes {
             booking.last = booking.last.max(cycle);
         }
         booking
+    }
+
+    /// Has `keep` look at each place that is in use, once round the ring from `now`. The others are then free.
+    #[inline(always)]
+    fn retain(&mut self, now: u64, mut keep: impl FnMut(Cycle) -> bool) {
+        let first = now as usize % HORIZON;
+        let words = self.in_use.len();
+        let from_first = u64::MAX << (first % 64);
+        for turn in 0..=words {
+            let word = (first / 64 + turn) % words;
+            let mut bits = self.in_use[word];
+            if turn == 0 {
+                bits &= from_first;
+            } else if turn == words {
+                bits &= !from_first;
+            }
+            while bits != 0 {
+                let bit = bits.trailing_zeros();
+                bits &= bits - 1;
+                let cycle = &mut self.cycles[word * 64 + bit as usize];
+                if !keep(*cycle) {
+                    cycle.taken = 0;
+                    self.in_use[word] &= !(1 << bit);
+                }
+            }
+        }
+    }
+
+    pub fn save(&mut self, writer: &mut Writer) {
+        let now = writer.now;
+        for set in &self.sets {
+            writer.number(set.full.start.saturating_sub(now));
+            writer.number(set.full.end.saturating_sub(now));
+        }
+        let words = self.words as u32;
+        writer.list(|writer| {
+            self.retain(now, |Cycle { number, taken }| {
+                if number < now || taken == 0 {
+                    return false;
+                }
+                writer.number(number - now);
+                for word in 0..words {
+                    writer.number(((taken >> (word * u16::BITS)) as u16).into());
+                }
+                true
+            });
+        });
+    }
+
+    pub fn restore(&mut self, reader: &mut Reader) {
+        let now = reader.now;
+        for set in &mut self.sets {
+            set.full = now + reader.number()..now + reader.number();
+        }
+        self.retain(now, |_| false);
+        for words in reader.list().chunks_exact(1 + self.words) {
+            let taken = words[1..].iter().rfold(0, |taken, &word| taken << u16::BITS | PipeSet::from(word));
+            self.put(Cycle { number: now + u64::from(words[0]), taken });
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! An issue queue: where instructions that have entered an out-of-order core wait until they start.
 
+use super::snapshot::{Reader, Writer};
+
 /// When each entry is free, in ascending order, as a ring. Instructions start nearly in program order, so
 /// keeping it sorted takes fewer steps than a heap would.
 pub struct IssueQueue {
@@ -35,6 +37,21 @@ impl IssueQueue {
         ring[place & mask] = cycle;
         self.first += 1;
         self.has_room_at = ring[self.first & mask];
+    }
+
+    pub fn save(&self, writer: &mut Writer) {
+        let (wrapped, first) = self.free_at.split_at(self.first & (self.free_at.len() - 1));
+        let first = &first[..self.entries.min(first.len())];
+        writer.list(|writer| {
+            writer.cycles(first);
+            writer.cycles(&wrapped[..self.entries - first.len()]);
+        });
+    }
+
+    pub fn restore(&mut self, reader: &mut Reader) {
+        reader.cycles(&mut self.free_at[..self.entries]);
+        self.first = 0;
+        self.has_room_at = self.free_at[0];
     }
 }
 

@@ -1,8 +1,10 @@
 //! When each register has its value, and what kind of work gave it.
 
+use super::snapshot::{Reader, Writer};
 use crate::isa::Register;
+use strum::VariantArray;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, VariantArray)]
 pub enum Producer {
     Computation,
     Load,
@@ -65,5 +67,27 @@ impl Scoreboard {
             write(register);
         }
         self.ready[usize::from(Register::NONE.0)] = 0;
+    }
+
+    /// Leaves out the registers that have been ready for `hindsight` cycles.
+    pub fn save(&self, writer: &mut Writer, hindsight: u64) {
+        let since = writer.now - hindsight;
+        writer.list(|writer| {
+            for (register, &ready) in self.ready[..Register::NONE.0.into()].iter().enumerate() {
+                if ready > since {
+                    writer.number(register as u64);
+                    writer.number(self.producers[register] as u64);
+                    writer.number(ready - since);
+                }
+            }
+        });
+    }
+
+    pub fn restore(&mut self, reader: &mut Reader, hindsight: u64) {
+        self.ready[..Register::NONE.0.into()].fill(0);
+        for &[register, producer, distance] in reader.list().as_chunks().0 {
+            self.ready[usize::from(register)] = reader.now - hindsight + u64::from(distance);
+            self.producers[usize::from(register)] = Producer::VARIANTS[usize::from(producer)];
+        }
     }
 }
