@@ -49,7 +49,7 @@ fn findings(results: &Value) -> Vec<Value> {
 
 #[test]
 fn random_kernels_count_the_same_alone_after_others_in_any_order_on_each_core_and_twice_on_a_board() {
-    let board = Board::intact();
+    let board = Board::with_unknown_ram();
     let folder = &board.folder;
     folder.write("k.S", random_kernels());
     let options = format!("-e {EVENTS} --cache cold");

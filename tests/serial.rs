@@ -20,6 +20,9 @@ use std::{
     time::Duration,
 };
 
+/// Without this, the first upload clears all test regions, which takes the model longer than some tests' time-outs.
+const ZEROED_RAM: &str = "--append baremeter.zeroedram";
+
 /// Changes bytes on their way along the line.
 type Fault = Box<dyn FnMut(&mut Vec<u8>) + Send>;
 
@@ -40,8 +43,8 @@ fn pump(mut from: impl Read, fault: &mut Fault, mut to: impl FnMut(&[u8])) {
 }
 
 /// Boots the folder's Image, and returns the emulator with the two ends of its UART.
-fn boot(folder: &Folder) -> (Running, ChildStdin, ChildStdout) {
-    let mut command = folder.command("emulate Image --smp 2");
+fn boot(folder: &Folder, options: &str) -> (Running, ChildStdin, ChildStdout) {
+    let mut command = folder.command(&format!("emulate Image --smp 2 {options}"));
     command.env("TMPDIR", folder.path("")).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut emulator = command.spawn().unwrap();
     let input = emulator.stdin.take().unwrap();
@@ -54,17 +57,19 @@ impl Board {
         Self::new(intact(), intact())
     }
 
-    /// For tests with a short time-out. The first upload clears all test regions, which takes the model seconds.
-    fn after_an_upload() -> Self {
-        let board = Self::intact();
-        board.run("run --asm nop").ok();
-        board
+    /// As on a real one, the firmware cannot tell what RAM holds.
+    pub fn with_unknown_ram() -> Self {
+        Self::booted_with("", intact(), intact())
     }
 
-    fn new(mut to_board: Fault, mut from_board: Fault) -> Self {
+    fn new(to_board: Fault, from_board: Fault) -> Self {
+        Self::booted_with(ZEROED_RAM, to_board, from_board)
+    }
+
+    fn booted_with(options: &str, mut to_board: Fault, mut from_board: Fault) -> Self {
         let folder = Folder::new();
         folder.image();
-        let (emulator, mut input, output) = boot(&folder);
+        let (emulator, mut input, output) = boot(&folder, options);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = Arc::new(Mutex::new(None::<TcpStream>));
         let port = format!("tcp:{}", listener.local_addr().unwrap());
@@ -89,7 +94,7 @@ impl Board {
         let folder = Folder::new();
         let (port, board, host) = terminal();
         folder.image();
-        let (emulator, mut input, mut output) = boot(&folder);
+        let (emulator, mut input, mut output) = boot(&folder, ZEROED_RAM);
         let mut booting = Vec::new();
         while !booting.ends_with(b"pmc% ") {
             assert_eq!((&mut output).take(1).read_to_end(&mut booting).unwrap(), 1);
@@ -193,7 +198,7 @@ fn a_character_lost_from_a_command_is_sent_again_and_one_lost_from_a_result_exit
 
 #[test]
 fn an_endless_kernel_is_stopped_and_the_same_boot_goes_on() {
-    let board = Board::after_an_upload();
+    let board = Board::intact();
     board.folder.write("k.S", ".global wait\nwait: wfi; b wait");
     for (kernel, place) in [
         ("--asm '1: b 1b'", "instruction 1 `1: b 1b` of --asm"),
@@ -222,7 +227,7 @@ fn ctrl_c_stops_the_kernel_and_leaves_the_board_ready() {
 fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost() {
     let folder = Folder::new();
     folder.image();
-    let (_emulator, mut input, mut output) = boot(&folder);
+    let (_emulator, mut input, mut output) = boot(&folder, ZEROED_RAM);
     let mut said = Vec::new();
     let mut read_until = |end: &[u8]| {
         while !said.ends_with(end) {
@@ -244,7 +249,8 @@ fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost() {
 #[test]
 fn a_kernel_that_masks_interrupts_has_the_board_reset_or_asks_for_it() {
     for (options, message) in [("--reset-cmd 'echo pressed >&2'", "pressed"), ("", "reset the board")] {
-        let board = Board::after_an_upload();
+        let board = Board::intact();
+        board.run("run stores").ok();
         let line = format!("run --asm 'msr daifset, #2; b .' --timeout 3 {options}");
         board.run(&line).exits(3, "timed out").exits(3, message);
     }
