@@ -142,7 +142,8 @@ fn the_image_runs_at_any_page_and_leaves_qemu_only_when_told_it_may() {
 }
 
 #[test]
-fn either_kind_of_gic_stops_an_endless_kernel_from_either_entry_level() {
+#[ignore = "is long"]
+fn either_kind_of_gic_stops_an_endless_kernel_from_either_entry_level_at_length() {
     for machine in ["gic-version=2", "gic-version=3", "gic-version=3,virtualization=on"] {
         run(&format!("run --asm 'b .' --machine virt,{machine} --core 1 --timeout 3"))
             .exits(3, "stopped at PC");

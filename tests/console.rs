@@ -53,7 +53,8 @@ fn a_user_counter_counts_its_own_cores_el0_in_64_bits() {
 }
 
 #[test]
-fn a_narrow_counter_that_wraps_within_one_kernel_is_overflowed_until_written() {
+#[ignore = "is long"]
+fn a_narrow_counter_that_wraps_within_one_kernel_is_overflowed_until_written_at_length() {
     // 14 NOPs; subs x1, x1, #1; b.ne back; ret
     let code: Vec<u8> = [0xd503_201fu32; 14]
         .into_iter()

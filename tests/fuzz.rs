@@ -9,7 +9,8 @@ const WORD: &str = "(/dev/core000[0-2]/ctr(00|05|31)(ctl)?|/sys/bus/event_source
     events=[{}r1-4,:u@/]{1,9}|cache=warm|memory=noncacheable|[0-9]{1,3}|0x10200000|0xf{7,17}|[A-Za-z0-9+/]{4,12}|['\"é ]{1,2})";
 
 #[test]
-fn no_console_line_stops_the_firmware() {
+#[ignore = "is long"]
+fn no_console_line_stops_the_firmware_at_length() {
     let line = (VERB, prop::collection::vec(WORD, 0..7))
         .prop_map(|(verb, words)| format!("{verb} {}\n", words.join(" ")));
     let lines =

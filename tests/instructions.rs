@@ -17,7 +17,8 @@ fn speed(results: &Value, form: &str) -> [Option<f64>; 3] {
 }
 
 #[test]
-fn the_probe_finds_a_core_files_figures_and_writes_a_file_that_has_them() {
+#[ignore = "is long"]
+fn the_probe_finds_a_core_files_figures_and_writes_a_file_that_has_them_at_length() {
     let folder = Folder::new();
     folder.write(
         "changed.toml",

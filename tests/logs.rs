@@ -123,8 +123,8 @@ fn only_the_last_boot_is_judged() {
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
-fn half_a_gigabyte_with_an_endless_line_is_checked_in_under_50_mib() {
+#[ignore = "is long, and needs /proc"]
+fn half_a_gigabyte_with_an_endless_line_is_checked_in_under_50_mib_at_length() {
     let mut child = Folder::new()
         .command("check -")
         .current_dir("/")

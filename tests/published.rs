@@ -169,7 +169,8 @@ fn a_line_passes_between_cores_as_on_graviton() {
 }
 
 #[test]
-fn copy_and_fill_take_as_long_as_on_each_board() {
+#[ignore = "is long"]
+fn copy_and_fill_take_as_long_as_on_each_board_at_length() {
     const LINES: f64 = 524_288.0;
     for (cpu, published) in [
         ("cortex-a53", [51.7, 11.5]),

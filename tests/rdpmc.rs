@@ -84,7 +84,8 @@ fn the_table_and_every_change_of_mode_hold_on_stock_qemu() {
 }
 
 #[test]
-fn el0_can_never_write_a_counter_and_the_console_goes_on() {
+#[ignore = "is long"]
+fn el0_can_never_write_a_counter_and_the_console_goes_on_at_length() {
     // msr pmevcntr0_el0, x0; ret
     let code: Vec<u8> = [0xd51b_e800u32, 0xd65f_03c0].into_iter().flat_map(u32::to_le_bytes).collect();
     let upload = upload(&code);

@@ -48,7 +48,9 @@ fn findings(results: &Value) -> Vec<Value> {
 }
 
 #[test]
-fn random_kernels_count_the_same_alone_after_others_in_any_order_on_each_core_and_twice_on_a_board() {
+#[ignore = "is long"]
+fn random_kernels_count_the_same_alone_after_others_in_any_order_on_each_core_and_twice_on_a_board_at_length()
+{
     let board = Board::with_unknown_ram();
     let folder = &board.folder;
     folder.write("k.S", random_kernels());

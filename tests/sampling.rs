@@ -125,7 +125,8 @@ fn a_program_is_sampled_whole_or_in_one_function_with_gnu_libraries() {
 }
 
 #[test]
-fn where_no_interrupt_can_be_had_it_says_why() {
+#[ignore = "is long"]
+fn where_no_interrupt_can_be_had_it_says_why_at_length() {
     let folder = folder();
     folder.run("annotate k.S -p x1=10 --entry-el 3").exits(3, "sampling needs the PMU's overflow interrupt");
     folder.write("masks.S", ".global masks\nmasks: msr daifset, #2\n1: subs x1, x1, #1\nb.ne 1b\nret");

@@ -224,7 +224,8 @@ fn ctrl_c_stops_the_kernel_and_leaves_the_board_ready() {
 }
 
 #[test]
-fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost() {
+#[ignore = "is long"]
+fn keys_that_are_typed_during_samples_change_no_count_and_are_not_lost_at_length() {
     let folder = Folder::new();
     folder.image();
     let (_emulator, mut input, mut output) = boot(&folder, ZEROED_RAM);

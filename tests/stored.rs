@@ -84,7 +84,8 @@ fn a_core_file_gives_its_own_caches_and_latencies() {
 }
 
 #[test]
-fn the_pipes_and_cycles_of_a_core_file_keep_their_meaning() {
+#[ignore = "is long"]
+fn the_pipes_and_cycles_of_a_core_file_keep_their_meaning_at_length() {
     let folder = files_of("d3e1749");
     let some = "pipes = { integer = 1, vector = 4, store = 1 }\ncycles = { multiply64 = [6, 3], vector = 5, vector_load = 4 }";
     folder.write("some.toml", format!("base = 'cortex-a76'\n{some}"));

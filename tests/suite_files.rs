@@ -114,7 +114,8 @@ fn a_suite_gives_the_same_output_for_any_jobs_and_for_its_shards_joined() {
 }
 
 #[test]
-fn the_gate_puts_the_worst_first_and_minds_what_is_gone_or_has_failed() {
+#[ignore = "is long"]
+fn the_gate_puts_the_worst_first_and_minds_what_is_gone_or_has_failed_at_length() {
     let folder = project();
     let gate =
         |logs: &str| folder.run(&format!("diff {logs} --suite 'my suite/baremeter.toml' --format markdown"));

@@ -19,7 +19,8 @@ fn spin_lock(folder: &Folder, cores: u32, options: &str) -> Value {
 }
 
 #[test]
-fn a_spin_lock_loses_no_count_and_gives_the_same_events_in_ten_runs() {
+#[ignore = "is long"]
+fn a_spin_lock_loses_no_count_and_gives_the_same_events_in_ten_runs_at_length() {
     let folder = folder();
     for cores in [2, 4, 8] {
         let results = spin_lock(&folder, cores, CONTENTION);
@@ -96,7 +97,8 @@ fn each_hand_over_is_a_refill_and_a_write_back_under_emulate() {
 }
 
 #[test]
-fn a_fault_on_one_core_ends_the_run_for_all() {
+#[ignore = "is long"]
+fn a_fault_on_one_core_ends_the_run_for_all_at_length() {
     for target in ["", "--no-model"] {
         folder()
             .run(&format!("run k.S:spin k.S:asleep k.S:fault k.S:reader --together {target}"))
@@ -105,7 +107,8 @@ fn a_fault_on_one_core_ends_the_run_for_all() {
 }
 
 #[test]
-fn an_endless_kernel_on_one_core_is_named_at_the_time_out() {
+#[ignore = "is long"]
+fn an_endless_kernel_on_one_core_is_named_at_the_time_out_at_length() {
     folder().run("run stores k.S:spin --together --timeout 5").exits(3, "core 1: spin+0x0: stopped");
 }
 

@@ -71,7 +71,7 @@ fn needs() -> [(&'static str, bool, &'static str); 19] {
             "Rust's target aarch64-unknown-linux-musl",
         ),
         ("_with_actionlint", which::which("actionlint").is_ok(), "conda-forge's actionlint on PATH"),
-        ("_at_length", is_set("BAREMETER_LONG"), "BAREMETER_LONG=1, since they take minutes"),
+        ("_at_length", is_set("BAREMETER_LONG"), "BAREMETER_LONG=1, since together they take many minutes"),
         ("_with_crates", is_set("BAREMETER_FETCH"), "BAREMETER_FETCH=1, which lets them download crates"),
         (
             "_with_data",
