@@ -134,9 +134,10 @@ fn verdicts_and_errors_have_colour_unless_that_is_turned_off() {
     ] {
         let coloured = through_terminal(in_colour(&folder, line), is_stderr);
         assert!(coloured.contains(&wanted), "{line}: {coloured:?}");
-        for (name, value) in [("NO_COLOR", "1"), ("TERM", "dumb")] {
+        for (name, value) in [("NO_COLOR", "1"), ("CLICOLOR", "0"), ("TERM", "dumb")] {
             let mut command = in_colour(&folder, line);
-            command.env(name, value);
+            // Some libraries take `CI` to mean that any terminal can show colour.
+            command.env(name, value).env("CI", "true");
             assert_eq!(
                 through_terminal(command, is_stderr),
                 strip_ansi_escapes::strip_str(&coloured),

@@ -2,9 +2,12 @@
 //!
 //! Scripts read what goes to a pipe or a file, so there every method returns its text as it is.
 
-use anstream::{AutoStream, ColorChoice, stream::RawStream};
 use anstyle::{AnsiColor, Style};
-use std::{io, os::fd::AsFd, sync::LazyLock};
+use std::{
+    io::{self, IsTerminal},
+    os::fd::AsFd,
+    sync::LazyLock,
+};
 
 pub const HEADING: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -59,13 +62,13 @@ impl Screen {
     /// For a file, and for formats that programs read.
     pub const PLAIN: Self = Self { width: None, has_colour: false };
 
-    fn of(stream: &(impl RawStream + AsFd)) -> Self {
+    fn of(stream: &(impl IsTerminal + AsFd)) -> Self {
         if !stream.is_terminal() {
             return Self::PLAIN;
         }
         let width = terminal_size::terminal_size_of(stream).map_or(USUAL_WIDTH, |(width, _)| width.0.into());
-        // `choice` obeys NO_COLOR, CLICOLOR=0 and TERM=dumb.
-        Self { width: Some(width), has_colour: AutoStream::choice(stream) != ColorChoice::Never }
+        let is_turned_off = anstyle_query::no_color() || anstyle_query::clicolor() == Some(false);
+        Self { width: Some(width), has_colour: anstyle_query::term_supports_color() && !is_turned_off }
     }
 
     pub fn stdout() -> Self {
