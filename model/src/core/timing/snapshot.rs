@@ -113,3 +113,66 @@ impl Pipeline {
         self.pipes.restore(&mut reader);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{Accessed, Producer, Time},
+        *,
+    };
+    use crate::{
+        core::Purpose,
+        isa::{Form, Operation},
+        memory::{CacheEvents, Served, line_of},
+        profile::{Profile, built_in_names},
+    };
+
+    const NOW: u64 = 100;
+    /// Longer than any instruction of a built-in core looks back.
+    const MOST_AGE: u64 = 16;
+
+    /// The clock, the instruction's end and its store's end, if its operands have been ready for `age` cycles.
+    fn timing(core: &'static Profile, costs: &Costs, opcode: u32, age: u64, is_restored: bool) -> [u64; 3] {
+        let operation = Operation::decode(opcode);
+        let mut pipeline = Pipeline::new(core, costs);
+        pipeline.cycle = NOW;
+        pipeline.front_end.delay(NOW, 0);
+        for registers in [&operation.sources[..], &operation.late_sources] {
+            pipeline.registers.write(registers, NOW - age, Producer::Computation);
+        }
+        if is_restored {
+            let mut snapshot = Vec::new();
+            assert!(pipeline.save(costs, &mut snapshot));
+            pipeline.restore(costs, &snapshot, NOW);
+        }
+        let store = operation.form.is_store().then_some(Accessed {
+            pc: 0,
+            purpose: Purpose::Store,
+            address: 0x8000,
+            size: 8,
+            line: line_of(0x8000),
+            served: Served::L1,
+            events: CacheEvents::NONE,
+            translation: 0,
+            prefetched: [None; 2],
+            is_plain: false,
+        });
+        pipeline.run::<false>(costs, &operation, store.as_slice(), &mut Time::default());
+        [pipeline.cycle, pipeline.last_end, pipeline.memory.stores_done]
+    }
+
+    #[test]
+    fn no_register_is_left_out_that_could_still_hold_an_instruction_up() {
+        for name in built_in_names() {
+            let core = Box::leak(Box::new(Profile::named(name).unwrap()));
+            let costs = Costs::new(core);
+            for example in Form::ALL.iter().filter_map(|form| form.example()) {
+                for age in 0..=MOST_AGE {
+                    let [restored, plain] = [true, false]
+                        .map(|is_restored| timing(core, &costs, example.opcode, age, is_restored));
+                    assert_eq!(restored, plain, "{name}: {:08x} after {age} cycles", example.opcode);
+                }
+            }
+        }
+    }
+}
